@@ -1,0 +1,175 @@
+//! A profile, narrowed to what was asked about.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use regex::Regex;
+use whyslow_profile::{
+    Basis, EventId, Filter, Names, Nanos, Profile, Sample, Selector, SiteId, StackId, Table, ThreadId, Unit,
+};
+
+use crate::own::Ownership;
+use crate::{Cost, Figures, Place};
+
+/// What to analyse.
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    /// The part of the profile.
+    pub filter: Filter,
+    /// The sampled event, by name. By default the first.
+    pub event: Option<String>,
+    /// Which functions, files and modules are the user's own. By default, a guess.
+    pub own: Option<Regex>,
+}
+
+/// A query names something that the profile does not have.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("no {kind} in this recording is `{wanted}`; it has {}", .known.join(", "))]
+pub struct QueryError {
+    kind: &'static str,
+    wanted: String,
+    known: Vec<String>,
+}
+
+impl QueryError {
+    fn new<'a>(kind: &'static str, wanted: &str, names: impl Iterator<Item = &'a str>) -> Self {
+        const LISTED: usize = 12;
+        let mut known: Vec<String> =
+            indexmap::IndexSet::<&str>::from_iter(names).into_iter().map(str::to_owned).collect();
+        if known.len() > LISTED {
+            known.splice(LISTED.., [format!("and {} more", known.len() - LISTED)]);
+        } else if known.is_empty() {
+            known.push("none".into());
+        }
+        Self { kind, wanted: wanted.to_owned(), known }
+    }
+}
+
+fn check<'a>(
+    kind: &'static str,
+    selectors: &[Selector],
+    known: impl Iterator<Item = (u32, &'a str)> + Clone,
+) -> Result<(), QueryError> {
+    match selectors.iter().find(|selector| !known.clone().any(|(number, name)| selector.matches(number, name))) {
+        Some(selector) => Err(QueryError::new(kind, &selector.0, known.map(|(_, name)| name))),
+        None => Ok(()),
+    }
+}
+
+/// A profile and a query, with what every view needs worked out once.
+pub struct Analysis<'a> {
+    /// The profile.
+    pub profile: &'a Profile,
+    /// Its functions and lines.
+    pub names: Names<'a>,
+    /// The cost of each stack as the innermost of the kept samples.
+    pub costs: Table<StackId, Cost>,
+    pub(crate) query: &'a Query,
+    pub(crate) event: EventId,
+    pub(crate) unit: Unit,
+    pub(crate) total: Cost,
+    pub(crate) kept_threads: Table<ThreadId, bool>,
+    pub(crate) kept_stacks: Table<StackId, bool>,
+    ownership: OnceCell<Ownership>,
+}
+
+impl<'a> Analysis<'a> {
+    /// Applies `query`.
+    pub fn new(profile: &'a Profile, query: &'a Query) -> Result<Self, QueryError> {
+        let (filter, events) = (&query.filter, &profile.meta.events);
+        check("thread", &filter.threads, profile.threads.values().map(|thread| (thread.tid, thread.name.as_str())))?;
+        check(
+            "process",
+            &filter.processes,
+            profile.processes.values().map(|process| (process.pid, process.name.as_str())),
+        )?;
+        let event = match &query.event {
+            None => EventId(0),
+            Some(wanted) => {
+                (events.iter().find(|(_, event)| event.name.eq_ignore_ascii_case(wanted)).map(|(id, _)| id))
+                    .ok_or_else(|| QueryError::new("event", wanted, events.values().map(|event| event.name.as_str())))?
+            }
+        };
+        let names = Names::new(profile);
+        let mut analysis = Self {
+            profile,
+            query,
+            event,
+            unit: if events.has(event) { events[event].unit } else { Unit::Nanoseconds },
+            costs: Table::default(),
+            total: Cost::default(),
+            kept_threads: filter.kept_threads(profile),
+            kept_stacks: filter.kept_stacks(profile, &names),
+            ownership: OnceCell::new(),
+            names,
+        };
+        let mut costs = Table::filled(profile.stacks.count(), Cost::default());
+        for sample in analysis.samples().filter(|sample| sample.event == event) {
+            let inferred = if sample.basis == Basis::Inferred { sample.weight } else { 0 };
+            costs[sample.stack] += Cost { weight: sample.weight, samples: 1, inferred };
+        }
+        analysis.total = costs.values().copied().sum();
+        analysis.costs = costs;
+        Ok(analysis)
+    }
+
+    /// The kept samples, of all events.
+    pub(crate) fn samples(&self) -> impl Iterator<Item = &'a Sample> + '_ {
+        let times = self.query.filter.times();
+        let is_kept = move |sample: &&Sample| {
+            times.contains(&sample.time) && self.kept_threads[sample.thread] && self.kept_stacks[sample.stack]
+        };
+        self.profile.samples.iter().filter(is_kept)
+    }
+
+    /// The kept part of the recording's time.
+    pub(crate) fn times(&self) -> Range<Nanos> {
+        let asked = self.query.filter.times();
+        let end = asked.end.min(self.profile.progress.duration);
+        asked.start.min(end)..end
+    }
+
+    /// The stacks that have a cost.
+    pub(crate) fn costly_stacks(&self) -> impl Iterator<Item = (StackId, Cost)> + '_ {
+        self.costs.iter().filter(|(_, cost)| !cost.is_zero()).map(|(stack, &cost)| (stack, cost))
+    }
+
+    pub(crate) fn ownership(&self) -> &Ownership {
+        self.ownership.get_or_init(|| Ownership::new(self.profile, &self.names, self.query.own.as_ref()))
+    }
+
+    pub(crate) fn share(&self, weight: u64) -> f64 {
+        weight as f64 / self.total.weight.max(1) as f64
+    }
+
+    pub(crate) fn figures(&self, own: Cost, total: Cost) -> Figures {
+        let nanos = |cost: Cost| (self.unit == Unit::Nanoseconds).then_some(cost.weight);
+        Figures {
+            samples: own.samples,
+            self_ns: nanos(own),
+            total_ns: nanos(total),
+            self_share: self.share(own.weight),
+            total_share: self.share(total.weight),
+            own: own.weight,
+            total: total.weight,
+            unit: self.unit,
+            inferred_share: self.share(total.inferred),
+        }
+    }
+
+    pub(crate) fn place(&self, site: SiteId) -> Place {
+        let (name, site) = (self.names.name(site), self.names.sites[site]);
+        Place {
+            function: name.function.to_string(),
+            module: name.module.map(|module| self.profile.modules[module].name()),
+            file: site.file.map(str::to_owned),
+            line: site.line,
+        }
+    }
+
+    /// The text of a line, if it was saved.
+    pub(crate) fn source(&self, site: SiteId) -> Option<String> {
+        let site = self.names.sites[site];
+        Some(self.profile.source_line(site.file?, site.line?)?.trim().to_owned())
+    }
+}

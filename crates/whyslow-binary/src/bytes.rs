@@ -1,0 +1,47 @@
+//! A file's bytes, mapped so that only the parts in use are read.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::ops::Deref;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use memmap2::Mmap;
+
+pub(crate) enum Bytes {
+    Mapped(Mmap),
+    Owned(Vec<u8>),
+}
+
+/// Opens a regular file. Paths come from the target, and one that names a pipe or a device must not stall us.
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+impl Bytes {
+    pub(crate) fn map(file: &File) -> io::Result<Self> {
+        // SAFETY: the map is read-only and every parser treats it as untrusted. A file that is rewritten in place would
+        // change under us; linkers and package managers replace files instead, and `Image::is_intact` is checked before
+        // each use of a map that has been kept.
+        unsafe { Mmap::map(file) }.map(Self::Mapped)
+    }
+
+    pub(crate) fn open(path: &Path) -> Option<Self> {
+        Self::map(&open_regular(path).ok()?).ok()
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Mapped(map) => map,
+            Self::Owned(bytes) => bytes,
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! What can be learnt from an ELF file: how to unwind its frames, and the names and lines of its addresses.
+//!
+//! Nothing here touches a live process. What depends on the instruction set is in [`arch`].
+
+mod bytes;
+mod debug_files;
+mod image;
+pub mod symbols;
+pub mod unwind;
+pub mod x86_64;
+
+pub use image::{Image, OpenError};
+#[cfg(target_arch = "x86_64")]
+pub use x86_64 as arch;
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("whyslow runs on x86-64 Linux");

@@ -1,0 +1,110 @@
+//! Lines and inlined calls from DWARF, wherever its parts are kept.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use gimli::{Dwarf, DwarfPackage, EndianSlice, LittleEndian, SectionId};
+use object::{Object, ObjectSection};
+use typed_arena::Arena;
+
+use crate::Image;
+use crate::bytes::Bytes;
+use crate::debug_files::{self, as_path};
+
+type Slice<'a> = EndianSlice<'a, LittleEndian>;
+
+/// One function at an address: the innermost, or one that it is inlined into.
+pub(super) struct DebugFrame<'a> {
+    pub(super) name: Option<&'a [u8]>,
+    pub(super) file: Option<&'a str>,
+    pub(super) line: Option<u32>,
+}
+
+pub(super) struct DebugInfo<'a> {
+    image: &'a Image,
+    arena: &'a Arena<Bytes>,
+    context: Context<Slice<'a>>,
+    package: Option<DwarfPackage<Slice<'a>>>,
+}
+
+/// Loads sections of `elf`, unpacking those that are compressed, under the names that `name` gives them.
+fn sections<'a, 'f>(
+    elf: &'f object::File<'a>,
+    arena: &'a Arena<Bytes>,
+    name: fn(SectionId) -> Option<&'static str>,
+) -> impl FnMut(SectionId) -> gimli::Result<Slice<'a>> + 'f {
+    move |id| {
+        // These describe variables, types and macros, and can be as large as all the rest.
+        use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
+        let unused = matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
+        let section = name(id).filter(|_| !unused).and_then(|name| elf.section_by_name(name));
+        let bytes = match section.and_then(|section| section.uncompressed_data().ok()).unwrap_or_default() {
+            Cow::Borrowed(bytes) => bytes,
+            Cow::Owned(bytes) => &**arena.alloc(Bytes::Owned(bytes)),
+        };
+        Ok(EndianSlice::new(bytes, LittleEndian))
+    }
+}
+
+fn keep(bytes: Bytes, arena: &Arena<Bytes>) -> Option<object::File<'_>> {
+    object::File::parse(&**arena.alloc(bytes)).ok()
+}
+
+impl<'a> DebugInfo<'a> {
+    /// The DWARF in `elf`, which was found at `path` and describes `image`.
+    pub(super) fn load(image: &'a Image, elf: &object::File<'a>, path: &Path, arena: &'a Arena<Bytes>) -> Option<Self> {
+        if !elf.has_debug_symbols() {
+            return None;
+        }
+        let mut dwarf = Dwarf::load(sections(elf, arena, |id| Some(id.name()))).ok()?;
+        if let Some(shared) = debug_files::supplementary(image, elf, path).and_then(|file| keep(file.bytes, arena)) {
+            dwarf.load_sup(sections(&shared, arena, |id| Some(id.name()))).ok()?;
+        }
+        dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
+        let package = image.places(&image.path().with_added_extension("dwp")).iter().find_map(|path| {
+            let elf = keep(Bytes::open(path)?, arena)?;
+            DwarfPackage::load(sections(&elf, arena, SectionId::dwo_name), EndianSlice::new(&[], LittleEndian)).ok()
+        });
+        Some(Self { image, arena, context: Context::from_dwarf(dwarf).ok()?, package })
+    }
+
+    /// A unit that `-gsplit-dwarf` left in a package or in a file of its own.
+    fn split_unit(&self, load: &SplitDwarfLoad<Slice<'a>>) -> Option<Dwarf<Slice<'a>>> {
+        if let Some(Ok(Some(unit))) = self.package.as_ref().map(|package| package.find_cu(load.dwo_id, &load.parent)) {
+            return Some(unit);
+        }
+        let name = as_path(load.path?.slice());
+        let built: PathBuf = load.comp_dir.iter().map(|directory| as_path(directory.slice())).chain([name]).collect();
+        let beside = self.image.path().with_file_name(name.file_name()?);
+        [built, beside].iter().flat_map(|path| self.image.places(path)).find_map(|path| {
+            let elf = keep(Bytes::open(&path)?, self.arena)?;
+            let mut dwarf = Dwarf::load(sections(&elf, self.arena, SectionId::dwo_name)).ok()?;
+            dwarf.make_dwo(&load.parent);
+            let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
+            (unit.dwo_id == Some(load.dwo_id)).then_some(dwarf)
+        })
+    }
+
+    /// The functions at `address`, innermost first. Empty where the DWARF does not cover it.
+    pub(super) fn frames(&self, address: u64) -> Vec<DebugFrame<'_>> {
+        let mut lookup = self.context.find_frames(address);
+        let found = loop {
+            match lookup {
+                LookupResult::Output(found) => break found,
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.split_unit(&load).map(Arc::new));
+                }
+            }
+        };
+        let Ok(mut found) = found else { return Vec::new() };
+        std::iter::from_fn(|| found.next().ok()?)
+            .map(|frame| DebugFrame {
+                name: frame.function.map(|function| function.name.slice()),
+                file: frame.location.as_ref().and_then(|location| location.file),
+                line: frame.location.and_then(|location| location.line).filter(|&line| line != 0),
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,58 @@
+//! Names, lines, code and source for the addresses that a profile uses.
+
+mod collect;
+mod dwarf;
+mod kernel;
+mod names;
+mod source;
+mod table;
+
+use object::Object;
+use typed_arena::Arena;
+use whyslow_profile::{Detail, Symbols};
+
+use crate::unwind::Cfi;
+use crate::{Image, debug_files};
+use collect::Collector;
+use dwarf::DebugInfo;
+pub use kernel::symbolise_kernel;
+pub use source::read_source;
+use table::SymbolTable;
+
+/// The addresses of one module that a profile uses.
+#[derive(Clone, Debug, Default)]
+pub struct Wanted {
+    /// Every frame's address, with how much time was spent there.
+    pub addresses: Vec<(u64, Heat)>,
+}
+
+/// How many samples a frame is the innermost of, or the direct caller of the innermost.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Heat {
+    /// Samples taken at this address.
+    pub own: u64,
+    /// Samples taken in a function that was called from this address.
+    pub callee: u64,
+}
+
+/// Resolves `wanted`. Only the compilation units that it touches are parsed.
+pub fn symbolise(image: &Image, wanted: &Wanted) -> Symbols {
+    let Some(elf) = image.is_intact().then(|| image.elf()).flatten() else { return Symbols::default() };
+    let separate = if elf.has_debug_symbols() { None } else { debug_files::separate(image) };
+    let separate_elf = separate.as_ref().and_then(|file| object::File::parse(&*file.bytes).ok());
+    let mini = debug_files::mini_debug_info(&elf);
+    let mini_elf = mini.as_deref().and_then(|bytes| object::File::parse(bytes).ok());
+
+    let files: Vec<_> = [Some(&elf), separate_elf.as_ref(), mini_elf.as_ref()].into_iter().flatten().collect();
+    let table = SymbolTable::new(image, &files);
+    let arena = Arena::new();
+    let debug_info = match (&separate, &separate_elf) {
+        (Some(file), Some(separate_elf)) => DebugInfo::load(image, separate_elf, &file.path, &arena),
+        _ => DebugInfo::load(image, &elf, image.path(), &arena),
+    };
+
+    let cfi = Cfi::new(image);
+    let mut symbols = Collector::new(image, &cfi, &table, debug_info.as_ref()).collect(wanted);
+    symbols.detail = if table.is_full() { Detail::Names } else { Detail::Stripped };
+    symbols
+}

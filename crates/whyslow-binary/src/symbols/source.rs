@@ -1,0 +1,51 @@
+//! The source lines that a module's symbols refer to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::path::Path;
+
+use whyslow_profile::{FileId, SourceFile, Symbols};
+
+use crate::Image;
+use crate::bytes::open_regular;
+
+/// Lines kept on each side of one that hot code comes from.
+const CONTEXT_LINES: u32 = 2;
+/// Larger files are generated, and not for reading. SQLite's amalgamation has 9 MB.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+/// More than a terminal or a page can show.
+const MAX_LINE_CHARS: usize = 400;
+
+fn read(image: &Image, path: &Path) -> Option<Vec<u8>> {
+    // A relative path starts at a build directory that the binary does not name.
+    let places = if path.is_absolute() { image.places(path) } else { Vec::new() };
+    let mut file = places.iter().find_map(|place| open_regular(place).ok())?;
+    // A file that was edited after the build would show the wrong lines.
+    file.metadata().ok().filter(|metadata| metadata.len() <= MAX_FILE_BYTES && !image.is_older_than(metadata))?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).ok().map(|_| bytes)
+}
+
+/// The text of every line in `symbols` that can still be read as it was compiled.
+pub fn read_source(image: &Image, symbols: &Symbols) -> Vec<SourceFile> {
+    let mut wanted: BTreeMap<FileId, BTreeSet<u32>> = BTreeMap::new();
+    for range in &symbols.ranges {
+        let code = symbols.code[..symbols.code.partition_point(|code| code.start <= range.start)].last();
+        let is_hot = code.is_some_and(|code| range.start - code.start < code.bytes.len() as u64);
+        let context = if is_hot { CONTEXT_LINES } else { 0 };
+        for (file, line) in symbols.inline_chain(range.location).filter_map(|location| location.file.zip(location.line))
+        {
+            wanted.entry(file).or_default().extend(line.saturating_sub(context)..=line.saturating_add(context));
+        }
+    }
+    let excerpt = |(file, numbers): (FileId, BTreeSet<u32>)| {
+        let path = symbols.files[file].clone();
+        let bytes = read(image, Path::new(&path))?;
+        let text = String::from_utf8_lossy(&bytes);
+        let lines =
+            (1..).zip(text.trim_start_matches('\u{feff}').lines()).filter(|(number, _)| numbers.contains(number));
+        let lines = lines.map(|(number, line)| (number, line.chars().take(MAX_LINE_CHARS).collect())).collect();
+        Some(SourceFile { path, lines })
+    };
+    wanted.into_iter().filter_map(excerpt).collect()
+}

@@ -1,0 +1,136 @@
+//! One image's unwind rules, compiled on first use and kept.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use object::{Object, ObjectSection};
+use rustc_hash::FxHashMap;
+
+use super::Cfi;
+use super::rule::{Restore, Rule};
+use crate::Image;
+use crate::arch::{self, Call, FrameSize};
+
+/// Start-up code is this short. In the dynamic linker and in musl it has no unwind table.
+const ENTRY_CODE_BYTES: u64 = 96;
+
+/// How to leave the frame at one address.
+pub(crate) enum Method {
+    Rule(Rule),
+    /// A thread's first frame.
+    Outermost,
+    /// The code that a signal handler returns to.
+    SignalReturn,
+    Unknown,
+}
+
+/// Answers about addresses, each worked out once.
+struct Cache<T>(RefCell<FxHashMap<u64, T>>);
+
+impl<T: Clone> Cache<T> {
+    fn new() -> Self {
+        Self(RefCell::default())
+    }
+
+    fn get(&self, key: u64, work_out: impl FnOnce() -> T) -> T {
+        self.0.borrow_mut().entry(key).or_insert_with(work_out).clone()
+    }
+}
+
+/// What the unwinder knows of one image.
+pub struct UnwindTable {
+    image: Arc<Image>,
+    cfi: Cfi,
+    entry: Option<u64>,
+    /// The procedure linkage tables. lld gives them no call frame information.
+    stubs: Vec<Range<u64>>,
+    methods: Cache<Rc<Method>>,
+    calls: Cache<Option<Call>>,
+    frame_sizes: Cache<Option<FrameSize>>,
+}
+
+/// The sections of stubs through which calls reach other modules.
+pub(crate) fn stub_sections(elf: &object::File<'_>) -> Vec<Range<u64>> {
+    [".plt", ".plt.sec", ".plt.got", ".iplt"]
+        .into_iter()
+        .filter_map(|name| elf.section_by_name(name))
+        .map(|section| section.address()..section.address().saturating_add(section.size()))
+        .collect()
+}
+
+impl UnwindTable {
+    /// A table that has compiled nothing yet.
+    pub fn new(image: Arc<Image>) -> Self {
+        let elf = image.elf();
+        Self {
+            cfi: Cfi::new(&image),
+            entry: elf.as_ref().map(Object::entry).filter(|&entry| entry != 0),
+            stubs: elf.as_ref().map(stub_sections).unwrap_or_default(),
+            methods: Cache::new(),
+            calls: Cache::new(),
+            frame_sizes: Cache::new(),
+            image,
+        }
+    }
+
+    /// The image.
+    pub fn image(&self) -> &Arc<Image> {
+        &self.image
+    }
+
+    /// The first address of the function at `address`, where the tables tell.
+    pub fn function_start(&self, address: u64) -> Option<u64> {
+        Some(self.cfi.function(self.intact_image()?, address)?.start)
+    }
+
+    fn intact_image(&self) -> Option<&Image> {
+        self.image.is_intact().then_some(&self.image)
+    }
+
+    pub(crate) fn method(&self, address: u64, returning: bool) -> Rc<Method> {
+        let key = address << 1 | u64::from(returning);
+        self.methods.get(key, || Rc::new(self.find_method(address, returning).unwrap_or(Method::Unknown)))
+    }
+
+    fn find_method(&self, address: u64, returning: bool) -> Option<Method> {
+        let image = self.intact_image()?;
+        if returning && arch::is_signal_return(image.bytes_from(address.wrapping_add(1))) {
+            return Some(Method::SignalReturn);
+        }
+        if let Some(rule) = self.cfi.rule(image, address) {
+            let returns =
+                |(number, restore): &(u16, Restore)| *number == arch::PC && !matches!(restore, Restore::Undefined);
+            return Some(if rule.restores.iter().any(returns) { Method::Rule(rule) } else { Method::Outermost });
+        }
+        if self.stubs.iter().any(|stubs| stubs.contains(&address)) {
+            return Some(Method::Rule(arch::rule_on_entry()));
+        }
+        (address.wrapping_sub(self.entry?) < ENTRY_CODE_BYTES).then_some(Method::Outermost)
+    }
+
+    /// The call that `address` follows, if it follows one.
+    pub(crate) fn call_before(&self, address: u64) -> Option<Call> {
+        self.calls.get(address, || {
+            let before = self.intact_image()?.bytes_at(&(address.checked_sub(arch::MAX_CALL_BYTES)?..address))?;
+            arch::call_ending(before, address)
+        })
+    }
+
+    /// Whether a call to `target` can lead straight to a frame that has no unwind table.
+    pub(crate) fn may_lead_to(&self, target: u64) -> bool {
+        // A function with a table can only get there by a tail call, which is far rarer than a stale return address.
+        self.stubs.iter().any(|stubs| stubs.contains(&target))
+            || matches!(*self.method(target, false), Method::Unknown | Method::Outermost)
+    }
+
+    /// How far the frame pointer lies above the stack pointer in the function at `address`.
+    pub(crate) fn frame_size(&self, address: u64) -> Option<FrameSize> {
+        self.frame_sizes.get(address, || {
+            let image = self.intact_image()?;
+            let function = self.cfi.function(image, address)?;
+            arch::frame_size(image.bytes_at(&function)?, (address - function.start) as usize)
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! The little that unwinding and naming need to read from machine code.
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+
+use super::{PC, SP};
+use crate::unwind::{Cfa, Restore, Rule};
+
+/// The longest call: a prefix, an opcode, two addressing bytes and a displacement.
+pub(crate) const MAX_CALL_BYTES: u64 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Call {
+    Direct(u64),
+    Indirect,
+}
+
+/// The distance from the stack pointer up to the frame pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FrameSize {
+    /// The least that it can be.
+    pub(crate) bytes: u64,
+    /// Whether nothing adds to that at run time.
+    pub(crate) fixed: bool,
+}
+
+fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> + '_ {
+    Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()
+}
+
+pub(crate) fn instruction_lengths(code: &[u8]) -> impl Iterator<Item = u32> + '_ {
+    decode(code, 0).map(|instruction| instruction.len() as u32)
+}
+
+/// The rule at a function's first instruction: CFA = rsp + 8, and rip = *(CFA - 8).
+pub(crate) fn rule_on_entry() -> Rule {
+    Rule { cfa: Cfa::Offset(SP, 8), restores: vec![(PC, Restore::At(-8))], is_signal_frame: false }
+}
+
+/// The call that ends where `before` does, at address `end`.
+pub(crate) fn call_ending(before: &[u8], end: u64) -> Option<Call> {
+    [5, 2, 3, 6, 4, 7, 8].into_iter().find_map(|length: usize| {
+        let code = before.get(before.len().checked_sub(length)?..)?;
+        let instruction = decode(code, end - length as u64).next().filter(|first| first.len() == length)?;
+        let direct = instruction.is_call_near().then(|| Call::Direct(instruction.near_branch_target()));
+        direct.or(instruction.is_call_near_indirect().then_some(Call::Indirect))
+    })
+}
+
+/// For a table of stubs at `address`: the end of each jump, and the slot that it jumps through.
+pub(crate) fn stub_slots(code: &[u8], address: u64) -> impl Iterator<Item = (u64, u64)> + '_ {
+    decode(code, address)
+        .filter(|instruction| instruction.is_jmp_near_indirect() && instruction.is_ip_rel_memory_operand())
+        .map(|jump| (jump.next_ip(), jump.ip_rel_memory_address()))
+}
+
+/// The frame's size at `offset` in a function that starts with `push rbp; mov rbp, rsp`.
+pub(crate) fn frame_size(function: &[u8], offset: usize) -> Option<FrameSize> {
+    let mut body = decode(function, 0).skip_while(|instruction| {
+        (instruction.mnemonic(), instruction.op0_register(), instruction.op1_register())
+            != (Mnemonic::Mov, Register::RBP, Register::RSP)
+    });
+    body.next().filter(|set_up| set_up.ip() < offset as u64)?;
+
+    let mut size = FrameSize { bytes: 0, fixed: true };
+    let mut in_prologue = true;
+    for instruction in body {
+        in_prologue &= instruction.flow_control() == FlowControl::Next && instruction.ip() < offset as u64;
+        let on_sp = instruction.op0_kind() == OpKind::Register && instruction.op0_register() == Register::RSP;
+        let constant = instruction.try_immediate(1).ok().map(|value| value as i64);
+        let growth = match (instruction.mnemonic(), on_sp, constant) {
+            (Mnemonic::Push, ..) => 8,
+            (Mnemonic::Sub, true, Some(bytes)) => bytes,
+            (Mnemonic::Add, true, Some(bytes)) => -bytes,
+            (Mnemonic::Sub | Mnemonic::And, true, _) => {
+                size.fixed = false;
+                0
+            }
+            (Mnemonic::Mov, true, _) if instruction.op1_register() != Register::RBP => {
+                size.fixed = false;
+                0
+            }
+            _ => 0,
+        };
+        if growth > 0 && in_prologue {
+            size.bytes += growth as u64;
+        } else if growth > 0 {
+            size.fixed = false;
+        }
+    }
+    Some(size)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `push rbp; mov rbp, rsp; push rbx; sub rsp, 0x28; call`
+    const PROLOGUE: &[u8] = b"\x55\x48\x89\xe5\x53\x48\x83\xec\x28\xe8\0\0\0\0";
+
+    #[test]
+    fn a_prologue_gives_the_frame_size() {
+        assert_eq!(frame_size(PROLOGUE, 13), Some(FrameSize { bytes: 0x30, fixed: true }));
+        let with_alloca = [PROLOGUE, b"\x48\x29\xc4"].concat();
+        assert_eq!(frame_size(&with_alloca, 13), Some(FrameSize { bytes: 0x30, fixed: false }));
+        assert_eq!(frame_size(&PROLOGUE[4..], 9), None);
+    }
+
+    #[test]
+    fn calls_are_recognised_from_their_end() {
+        assert_eq!(call_ending(b"\x90\x90\x90\xe8\x10\0\0\0", 0x1000), Some(Call::Direct(0x1010)));
+        assert_eq!(call_ending(b"\x90\x90\x90\x90\x90\x41\xff\xd4", 0x1000), Some(Call::Indirect));
+        assert_eq!(call_ending(b"\x90\x90\x90\xe9\x10\0\0\0", 0x1000), None);
+    }
+}

@@ -1,0 +1,52 @@
+//! Folded stacks, as flame graph tools read them: `root;…;leaf COUNT`.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use whyslow_profile::{Names, StackId};
+
+/// The format has no escapes. A semicolon, as in Rust's `[u8; 4]`, becomes the fullwidth one, which reads the same.
+fn push_name(line: &mut String, name: &str) {
+    for character in name.chars() {
+        match character {
+            ';' => line.push('；'),
+            control if control.is_control() => line.extend(control.escape_default()),
+            plain => line.push(plain),
+        }
+    }
+}
+
+/// Writes each stack with its count, sorted. Stacks that differ only in their lines are merged.
+pub fn write(names: &Names<'_>, counts: impl Iterator<Item = (StackId, u64)>, mut out: impl Write) -> io::Result<()> {
+    let mut lines: BTreeMap<String, u64> = BTreeMap::new();
+    for (stack, count) in counts.filter(|&(_, count)| count > 0) {
+        let functions: Vec<&str> =
+            names.outward(stack).map(|site| &*names.name(site).function).chain(names.root_marker(stack)).collect();
+        let mut line = String::new();
+        for function in functions.iter().rev() {
+            push_name(&mut line, function);
+            line.push(';');
+        }
+        line.pop();
+        *lines.entry(line).or_default() += count;
+    }
+    lines.iter().try_for_each(|(line, count)| writeln!(out, "{line} {count}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use whyslow_profile::{Builder, Frame, Meta, StackEnd};
+
+    use super::*;
+
+    #[test]
+    fn names_stay_one_frame_each_and_cut_stacks_have_no_false_root() {
+        let mut builder = Builder::default();
+        let frames = ["main", "<[u8; 4]>::sort\nnow"].map(|name| builder.frame(Frame::named(name, None)));
+        let stacks = [builder.stack(StackEnd::Complete, frames), builder.stack(StackEnd::Cut, [frames[1]])];
+        let profile = builder.into_profile(Meta::default()).unwrap();
+        let mut out = Vec::new();
+        write(&Names::new(&profile), stacks.into_iter().zip([3, 2]), &mut out).unwrap();
+        assert_eq!(String::from_utf8(out).unwrap(), "[cut];<[u8； 4]>::sort\\nnow 2\nmain;<[u8； 4]>::sort\\nnow 3\n");
+    }
+}

@@ -1,0 +1,3 @@
+//! Other tools' formats, one module each.
+
+pub mod folded;

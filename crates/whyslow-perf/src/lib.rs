@@ -1,0 +1,13 @@
+//! A safe interface to `perf_event_open`: events, their rings, and the records in them.
+//!
+//! Every time here is `CLOCK_MONOTONIC`, in nanoseconds.
+
+mod event;
+mod record;
+mod ring;
+mod spec;
+
+pub use event::{Event, EventId, Target};
+pub use record::{Body, FileKey, Layout, Malformed, Mapping, Record, Sample, Task};
+pub use ring::Ring;
+pub use spec::{Counter, Spec, Stacks, Start};

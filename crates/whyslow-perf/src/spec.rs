@@ -1,0 +1,125 @@
+//! What an event should count and report.
+
+use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
+
+use crate::Layout;
+
+/// What makes an event fire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    /// Nanoseconds on a CPU.
+    CpuClock,
+    /// Page faults, minor and major.
+    PageFaults,
+    /// Nothing: the event is for its other records, or for its ring.
+    Nothing,
+}
+
+/// What each sample holds of the thread's stacks.
+#[derive(Clone, Copy, Debug)]
+pub struct Stacks {
+    /// The user registers, as a mask of the kernel's numbers.
+    pub registers: u64,
+    /// How much of the user stack to copy: a multiple of 8, below 65,536. It takes that much ring however little exists.
+    pub user_bytes: u32,
+    /// Whether to sample in the kernel too, with its frames.
+    pub kernel: bool,
+}
+
+/// When an event starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// When it is opened.
+    Now,
+    /// When its task next calls `exec`.
+    OnExec,
+    /// When it is enabled.
+    Later,
+}
+
+/// An event's description.
+#[derive(Clone, Copy, Debug)]
+pub struct Spec {
+    /// What it counts.
+    pub counter: Counter,
+    /// Take a sample each time this many are counted, with these stacks.
+    pub sampling: Option<(u64, Stacks)>,
+    /// Report executable mappings, names, forks, exits and context switches.
+    pub tracking: bool,
+    /// Identify mapped files by build id. Needs Linux 5.12.
+    pub build_ids: bool,
+    /// Follow new threads and children.
+    pub inherit: bool,
+    /// When it starts.
+    pub start: Start,
+    /// Wake a poller of the event's own ring each time this much has been written. The default is half of the ring.
+    pub wake_bytes: u32,
+}
+
+impl Spec {
+    /// An event that only counts, and has not started.
+    pub fn new(counter: Counter) -> Self {
+        Self {
+            counter,
+            sampling: None,
+            tracking: false,
+            build_ids: false,
+            inherit: false,
+            start: Start::Later,
+            wake_bytes: 0,
+        }
+    }
+
+    /// The shape of the event's records.
+    pub fn layout(&self) -> Layout {
+        let mut fields = sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME;
+        if let Some((_, stacks)) = self.sampling {
+            fields |=
+                sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_ID | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;
+            fields |= if stacks.kernel { sys::PERF_SAMPLE_CALLCHAIN } else { 0 };
+        }
+        Layout { fields: fields.into(), registers: self.sampling.map_or(0, |(_, stacks)| stacks.registers) }
+    }
+
+    pub(crate) fn attributes(&self) -> perf_event_attr {
+        let mut attr = perf_event_attr {
+            type_: sys::PERF_TYPE_SOFTWARE,
+            size: size_of::<perf_event_attr>() as u32,
+            config: match self.counter {
+                Counter::CpuClock => sys::PERF_COUNT_SW_CPU_CLOCK,
+                Counter::PageFaults => sys::PERF_COUNT_SW_PAGE_FAULTS,
+                Counter::Nothing => sys::PERF_COUNT_SW_DUMMY,
+            }
+            .into(),
+            sample_type: self.layout().fields,
+            clockid: libc::CLOCK_MONOTONIC,
+            ..Default::default()
+        };
+        attr.set_use_clockid(1);
+        attr.set_sample_id_all(1);
+        attr.set_disabled((self.start != Start::Now).into());
+        attr.set_enable_on_exec((self.start == Start::OnExec).into());
+        attr.set_inherit(self.inherit.into());
+        attr.set_exclude_hv(1);
+        attr.set_exclude_idle(1);
+        attr.set_exclude_kernel((!self.sampling.is_some_and(|(_, stacks)| stacks.kernel)).into());
+        attr.set_watermark(1);
+        attr.wakeup_watermark = self.wake_bytes;
+        if let Some((period, stacks)) = self.sampling {
+            attr.sample_period = period;
+            attr.sample_regs_user = stacks.registers;
+            attr.sample_stack_user = stacks.user_bytes;
+            attr.set_exclude_callchain_user(1);
+        }
+        if self.tracking {
+            attr.set_mmap(1);
+            attr.set_mmap2(1);
+            attr.set_build_id(self.build_ids.into());
+            attr.set_comm(1);
+            attr.set_comm_exec(1);
+            attr.set_task(1);
+            attr.set_context_switch(1);
+        }
+        attr
+    }
+}

@@ -1,0 +1,186 @@
+//! Interns what a collector sees, and hands it out as chunks.
+
+use std::collections::BTreeSet;
+use std::hash::Hash;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::{
+    Chunk, Frame, FrameId, Id, Invalid, Meta, Module, ModuleId, Process, ProcessId, Profile, Sample, StackEnd, StackId,
+    Stacks, Table, Thread, ThreadId,
+};
+
+/// Rows in one chunk, at most: reading then needs only a few megabytes beyond the profile itself.
+const CHUNK_ROWS: usize = 1 << 16;
+
+/// Distinct values, and how many of them have been handed out.
+struct Interned<T> {
+    values: IndexSet<T, FxBuildHasher>,
+    taken: usize,
+}
+
+impl<T> Default for Interned<T> {
+    fn default() -> Self {
+        Self { values: IndexSet::default(), taken: 0 }
+    }
+}
+
+impl<T: Clone + Eq + Hash> Interned<T> {
+    fn intern<I: Id>(&mut self, value: T) -> I {
+        I::at(self.values.insert_full(value).0)
+    }
+
+    fn take(&mut self) -> Vec<T> {
+        self.values[std::mem::replace(&mut self.taken, self.values.len())..].iter().cloned().collect()
+    }
+}
+
+/// A table whose entries can change, and which of them have.
+struct Tracked<I, T> {
+    table: Table<I, T>,
+    changed: BTreeSet<I>,
+}
+
+impl<I, T> Default for Tracked<I, T> {
+    fn default() -> Self {
+        Self { table: Table::default(), changed: BTreeSet::new() }
+    }
+}
+
+impl<I: Id + Ord, T: Clone> Tracked<I, T> {
+    fn push(&mut self, entry: T) -> I {
+        let id = self.table.push(entry);
+        self.changed.insert(id);
+        id
+    }
+
+    fn edit(&mut self, id: I) -> &mut T {
+        self.changed.insert(id);
+        &mut self.table[id]
+    }
+
+    fn take(&mut self) -> Vec<(I, T)> {
+        std::mem::take(&mut self.changed).into_iter().map(|id| (id, self.table[id].clone())).collect()
+    }
+}
+
+/// Builds a profile piece by piece. Between calls of [`Builder::take`] it keeps only the tables, so its memory grows
+/// with distinct stacks and not with time.
+#[derive(Default)]
+pub struct Builder {
+    modules: Interned<Module>,
+    frames: Interned<Frame>,
+    stacks: Stacks,
+    stack_ids: FxHashMap<(StackId, FrameId), StackId>,
+    new_stacks: Vec<(StackId, FrameId)>,
+    processes: Tracked<ProcessId, Process>,
+    threads: Tracked<ThreadId, Thread>,
+    samples: Vec<Sample>,
+    notes: Interned<String>,
+}
+
+fn in_chunks<T: Clone>(chunks: &mut Vec<Chunk>, rows: Vec<T>, wrap: fn(Vec<T>) -> Chunk) {
+    chunks.extend(rows.chunks(CHUNK_ROWS).map(|rows| wrap(rows.to_vec())));
+}
+
+impl Builder {
+    /// The id of a module.
+    pub fn module(&mut self, module: Module) -> ModuleId {
+        self.modules.intern(module)
+    }
+
+    /// The id of a frame.
+    pub fn frame(&mut self, frame: Frame) -> FrameId {
+        self.frames.intern(frame)
+    }
+
+    /// The id of the stack in which `caller` calls `frame`.
+    pub fn call(&mut self, caller: StackId, frame: FrameId) -> StackId {
+        *self.stack_ids.entry((caller, frame)).or_insert_with(|| {
+            self.new_stacks.push((caller, frame));
+            self.stacks.push(caller, frame)
+        })
+    }
+
+    /// The id of a stack, given its frames from the outermost.
+    pub fn stack(&mut self, end: StackEnd, frames: impl IntoIterator<Item = FrameId>) -> StackId {
+        frames.into_iter().fold(end.root(), |caller, frame| self.call(caller, frame))
+    }
+
+    /// Adds a process.
+    pub fn process(&mut self, process: Process) -> ProcessId {
+        self.processes.push(process)
+    }
+
+    /// Changes a process.
+    pub fn edit_process(&mut self, id: ProcessId) -> &mut Process {
+        self.processes.edit(id)
+    }
+
+    /// Adds a thread.
+    pub fn thread(&mut self, thread: Thread) -> ThreadId {
+        self.threads.push(thread)
+    }
+
+    /// Changes a thread.
+    pub fn edit_thread(&mut self, id: ThreadId) -> &mut Thread {
+        self.threads.edit(id)
+    }
+
+    /// Adds a sample.
+    pub fn sample(&mut self, sample: Sample) {
+        self.samples.push(sample);
+    }
+
+    /// Adds a note for the reader of a report, unless it is there already.
+    pub fn note(&mut self, note: String) {
+        self.notes.values.insert(note);
+    }
+
+    /// The stacks so far.
+    pub fn stacks(&self) -> &Stacks {
+        &self.stacks
+    }
+
+    /// The threads so far.
+    pub fn threads(&self) -> &Table<ThreadId, Thread> {
+        &self.threads.table
+    }
+
+    /// The frames so far, in the order of their ids.
+    pub fn frames(&self) -> impl Iterator<Item = &Frame> {
+        self.frames.values.iter()
+    }
+
+    /// The frame behind an id.
+    pub fn frame_at(&self, id: FrameId) -> &Frame {
+        &self.frames.values[id.index()]
+    }
+
+    /// The module behind an id.
+    pub fn module_at(&self, id: ModuleId) -> &Module {
+        &self.modules.values[id.index()]
+    }
+
+    /// What was added since the last call.
+    pub fn take(&mut self) -> Vec<Chunk> {
+        let mut chunks: Vec<Chunk> = self.notes.take().into_iter().map(Chunk::Note).collect();
+        in_chunks(&mut chunks, self.modules.take(), Chunk::Modules);
+        in_chunks(&mut chunks, self.frames.take(), Chunk::Frames);
+        in_chunks(&mut chunks, std::mem::take(&mut self.new_stacks), Chunk::Stacks);
+        in_chunks(&mut chunks, self.processes.take(), Chunk::Processes);
+        in_chunks(&mut chunks, self.threads.take(), Chunk::Threads);
+        in_chunks(&mut chunks, std::mem::take(&mut self.samples), Chunk::Samples);
+        chunks
+    }
+
+    /// The whole profile, from a builder that nothing was taken from.
+    pub fn into_profile(mut self, meta: Meta) -> Result<Profile, Invalid> {
+        let mut profile = Profile::default();
+        for chunk in [Chunk::Meta(Box::new(meta))].into_iter().chain(self.take()).chain([Chunk::End]) {
+            profile.apply(chunk)?;
+        }
+        Ok(profile)
+    }
+}

@@ -1,0 +1,35 @@
+//! The pieces that a profile is built from.
+
+use crate::{
+    Frame, FrameId, Meta, Module, ModuleId, Process, ProcessId, Progress, Sample, SourceFile, StackId, Symbols, Thread,
+    ThreadId,
+};
+
+/// An addition to a profile. It may refer only to what earlier chunks added.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Chunk {
+    /// The description of the recording.
+    Meta(Box<Meta>),
+    /// How far it got.
+    Progress(Progress),
+    /// Something that the reader of a report should know, with its remedy.
+    Note(String),
+    /// The next modules.
+    Modules(Vec<Module>),
+    /// The next frames.
+    Frames(Vec<Frame>),
+    /// The next stacks, each as its callers and its innermost frame.
+    Stacks(Vec<(StackId, FrameId)>),
+    /// New processes, and new versions of known ones.
+    Processes(Vec<(ProcessId, Process)>),
+    /// New threads, and new versions of known ones.
+    Threads(Vec<(ThreadId, Thread)>),
+    /// More samples.
+    Samples(Vec<Sample>),
+    /// A module's symbols.
+    Symbols(ModuleId, Box<Symbols>),
+    /// Lines of source.
+    Source(Vec<SourceFile>),
+    /// Nothing follows.
+    End,
+}

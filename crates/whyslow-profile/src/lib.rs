@@ -1,0 +1,36 @@
+//! The model that every collector writes and every analysis reads, and the file that stores it.
+//!
+//! A [`Builder`] interns what a collector sees and hands out [`Chunk`]s. A [`file::Writer`] appends them to a
+//! recording, and [`file::read`] folds them back into a [`Profile`]. Nothing here knows Linux or any collector.
+
+mod builder;
+mod chunk;
+pub mod file;
+mod filter;
+mod frames;
+mod ids;
+mod meta;
+mod names;
+mod profile;
+mod samples;
+mod stacks;
+mod symbols;
+mod tasks;
+
+pub use builder::Builder;
+pub use chunk::Chunk;
+pub use filter::{Filter, Selector};
+pub use frames::{Frame, Module, ModuleKind, NamedFrame};
+pub use ids::{
+    EventId, FileId, FrameId, FunctionId, Id, LocationId, ModuleId, NameId, ProcessId, SiteId, StackId, Table, ThreadId,
+};
+pub use meta::{Cache, Event, Machine, Meta, Progress, Scope, Source, Unit};
+pub use names::{Name, Names, Site};
+pub use profile::{Invalid, Profile};
+pub use samples::{Basis, Sample};
+pub use stacks::{StackEnd, Stacks};
+pub use symbols::{AddressRange, Code, Detail, Function, Location, SourceFile, Symbols};
+pub use tasks::{Process, Thread};
+
+/// Nanoseconds. As a point in time, counted from the start of the recording.
+pub type Nanos = u64;

@@ -1,0 +1,132 @@
+//! What was recorded, how and where. Stored with field names, so that fields can be added.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{EventId, Nanos, Table};
+
+/// What is known when a recording starts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Meta {
+    /// The version of whyslow that wrote it.
+    pub version: String,
+    /// The target's command line.
+    pub command: Vec<String>,
+    /// How the target was chosen.
+    pub scope: Scope,
+    /// Where the samples came from.
+    pub source: Source,
+    /// Whether samples taken in the kernel have the kernel's own frames.
+    pub kernel_frames: bool,
+    /// Whether stacks were copied however deep they were.
+    pub deep_stacks: bool,
+    /// The start, in milliseconds since 1970.
+    pub started_unix_ms: u64,
+    /// How long the target ran before sampling started.
+    pub delay: Nanos,
+    /// What was sampled. The first is shown by default.
+    pub events: Table<EventId, Event>,
+    /// The machine.
+    pub machine: Machine,
+}
+
+/// How the target was chosen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scope {
+    /// A command that whyslow started, and its descendants.
+    Launch,
+    /// A running process and its descendants.
+    Attach,
+    /// Everything on the machine, or in a cgroup.
+    System,
+    /// Not known to this version.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// Where samples came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Source {
+    /// The kernel's sampler.
+    PerfEvents,
+    /// Brief stops of the running threads.
+    Ptrace,
+    /// Not known to this version.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// Something that samples count.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Event {
+    /// Its name, such as `cpu-clock`.
+    pub name: String,
+    /// The unit of its weights.
+    pub unit: Unit,
+    /// The weight that was asked for between two samples.
+    pub period: Option<u64>,
+}
+
+/// The unit of a weight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unit {
+    /// Time.
+    #[serde(rename = "ns")]
+    Nanoseconds,
+    /// Memory.
+    #[serde(rename = "bytes")]
+    Bytes,
+    /// Occurrences.
+    #[default]
+    #[serde(other, rename = "count")]
+    Count,
+}
+
+/// The machine that a recording was made on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Machine {
+    /// The instruction set, as `uname -m` names it.
+    pub architecture: String,
+    /// The kernel's release.
+    pub kernel: String,
+    /// The CPU's model name.
+    pub cpu: String,
+    /// How many CPUs were online.
+    pub online_cpus: u32,
+    /// How many the target could use, given its affinity and its cgroup's quota.
+    pub usable_cores: Option<f64>,
+    /// The first CPU's data caches.
+    pub caches: Vec<Cache>,
+}
+
+/// One level of data cache.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cache {
+    /// 1 for the nearest.
+    pub level: u32,
+    /// Its capacity.
+    pub bytes: u64,
+    /// The size of a line.
+    pub line_bytes: u32,
+}
+
+/// How far a recording got. Each one replaces the last.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// The time covered.
+    pub duration: Nanos,
+    /// Samples that were taken but dropped.
+    pub lost_samples: u64,
+    /// Records of mappings, threads and switches that were dropped.
+    pub lost_records: u64,
+    /// The launched target's status, as a shell gives it.
+    pub exit_status: Option<i32>,
+}

@@ -1,0 +1,127 @@
+//! A whole profile in memory.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    Chunk, Frame, FrameId, Id, Meta, Module, ModuleId, Process, ProcessId, Progress, Sample, Stacks, Symbols, Table,
+    Thread, ThreadId,
+};
+
+/// A chunk contradicts the profile that it was meant for.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(&'static str);
+
+/// Everything recorded of one run. It grows through [`Profile::apply`], which keeps every id in it valid.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    /// What was recorded, how and where.
+    pub meta: Meta,
+    /// How far the recording got.
+    pub progress: Progress,
+    /// Whether the recording was brought to its end.
+    pub finished: bool,
+    /// What the reader of a report should know.
+    pub notes: Vec<String>,
+    /// The modules.
+    pub modules: Table<ModuleId, Module>,
+    /// The frames.
+    pub frames: Table<FrameId, Frame>,
+    /// The stacks.
+    pub stacks: Stacks,
+    /// The processes.
+    pub processes: Table<ProcessId, Process>,
+    /// The threads.
+    pub threads: Table<ThreadId, Thread>,
+    /// The samples.
+    pub samples: Vec<Sample>,
+    /// Symbols, for the modules that have been symbolised.
+    pub symbols: BTreeMap<ModuleId, Symbols>,
+    /// Source text, by path and line.
+    pub source: BTreeMap<String, BTreeMap<u32, String>>,
+    /// The sum of all weights. While it fits, no analysis can overflow.
+    weight: u64,
+}
+
+fn require(holds: bool, otherwise: &'static str) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(Invalid(otherwise)) }
+}
+
+fn upsert<I: Id, T>(table: &mut Table<I, T>, id: I, entry: T) -> Result<(), Invalid> {
+    if table.has(id) {
+        table[id] = entry;
+    } else {
+        require(id.index() == table.len(), "a process or thread is out of sequence")?;
+        table.push(entry);
+    }
+    Ok(())
+}
+
+impl Profile {
+    /// Adds a chunk. This is the model's one validity check: after an error the profile is still consistent.
+    pub fn apply(&mut self, chunk: Chunk) -> Result<(), Invalid> {
+        match chunk {
+            Chunk::Meta(meta) => {
+                require(meta.events.len() >= self.meta.events.len(), "an event is withdrawn")?;
+                self.meta = *meta;
+            }
+            Chunk::Progress(progress) => self.progress = progress,
+            Chunk::Note(note) => self.notes.push(note),
+            Chunk::Modules(modules) => self.modules.extend(modules),
+            Chunk::Frames(frames) => {
+                let known = |frame: &Frame| frame.module().is_none_or(|module| self.modules.has(module));
+                require(frames.iter().all(known), "a frame is in an unknown module")?;
+                self.frames.extend(frames);
+            }
+            Chunk::Stacks(stacks) => {
+                for (caller, frame) in stacks {
+                    require(self.stacks.has(caller) && self.frames.has(frame), "a stack has an unknown frame")?;
+                    self.stacks.push(caller, frame);
+                }
+            }
+            Chunk::Processes(processes) => {
+                for (id, process) in processes {
+                    require(process.parent.is_none_or(|parent| parent < id), "a process has an unknown parent")?;
+                    upsert(&mut self.processes, id, process)?;
+                }
+            }
+            Chunk::Threads(threads) => {
+                for (id, thread) in threads {
+                    require(self.processes.has(thread.process), "a thread is in an unknown process")?;
+                    upsert(&mut self.threads, id, thread)?;
+                }
+            }
+            Chunk::Samples(samples) => {
+                for sample in &samples {
+                    let known = self.threads.has(sample.thread)
+                        && self.stacks.has(sample.stack)
+                        && self.meta.events.has(sample.event);
+                    require(known, "a sample has an unknown thread, stack or event")?;
+                    self.count(sample.weight)?;
+                }
+                self.samples.extend(samples);
+            }
+            Chunk::Symbols(module, symbols) => {
+                require(self.modules.has(module) && symbols.is_consistent(), "a symbol table is inconsistent")?;
+                self.symbols.insert(module, *symbols);
+            }
+            Chunk::Source(files) => {
+                for file in files {
+                    self.source.entry(file.path).or_default().extend(file.lines);
+                }
+            }
+            Chunk::End => self.finished = true,
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, weight: u64) -> Result<(), Invalid> {
+        self.weight = self.weight.checked_add(weight).ok_or(Invalid("the weights add up to more than 64 bits"))?;
+        Ok(())
+    }
+
+    /// The text of a source line, if it was saved.
+    pub fn source_line(&self, file: &str, line: u32) -> Option<&str> {
+        self.source.get(file)?.get(&line).map(String::as_str)
+    }
+}

@@ -1,0 +1,119 @@
+//! Names, lines and code for a module's addresses.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FileId, FunctionId, LocationId, Table};
+
+/// How much a module could tell about its code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Detail {
+    /// The file was gone, or had been replaced.
+    #[default]
+    Missing,
+    /// Exported names at most.
+    Stripped,
+    /// Function names, from a symbol table.
+    Names,
+}
+
+/// A function. All the pieces that a compiler split it into, or inlined elsewhere, share one entry.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    /// The demangled name, or `module+0xstart` where there is none.
+    pub name: String,
+    /// Whether `name` is a real name.
+    pub named: bool,
+    /// The file that declares it.
+    pub file: Option<FileId>,
+    /// The line that declares it.
+    pub line: Option<u32>,
+}
+
+/// A line of a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Location {
+    /// The function.
+    pub function: FunctionId,
+    /// The line's file.
+    pub file: Option<FileId>,
+    /// The line.
+    pub line: Option<u32>,
+    /// The call that this code was inlined at. Always an earlier entry.
+    pub inlined_at: Option<LocationId>,
+}
+
+/// Addresses that share a location.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AddressRange {
+    /// The first address.
+    pub start: u64,
+    /// The number of bytes.
+    pub length: u32,
+    /// Their innermost location.
+    pub location: LocationId,
+}
+
+/// The machine code of one contiguous piece of a function.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Code {
+    /// The address of the first byte.
+    pub start: u64,
+    /// The function that it is a piece of.
+    pub function: FunctionId,
+    /// The instructions.
+    pub bytes: Vec<u8>,
+}
+
+/// What is known of one module's sampled addresses.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Symbols {
+    /// How much the module could tell.
+    pub detail: Detail,
+    /// Paths of source files.
+    pub files: Table<FileId, String>,
+    /// The functions.
+    pub functions: Table<FunctionId, Function>,
+    /// The locations.
+    pub locations: Table<LocationId, Location>,
+    /// Sorted and disjoint. They cover every frame's address, and every byte of `code`.
+    pub ranges: Vec<AddressRange>,
+    /// The code of the functions where time was spent, sorted by address.
+    pub code: Vec<Code>,
+}
+
+impl Symbols {
+    /// The innermost location of `address`.
+    pub fn locate(&self, address: u64) -> Option<LocationId> {
+        let range = self.ranges[..self.ranges.partition_point(|range| range.start <= address)].last()?;
+        (address - range.start < u64::from(range.length)).then_some(range.location)
+    }
+
+    /// `location` and the calls that it is inlined through, innermost first.
+    pub fn inline_chain(&self, location: LocationId) -> impl Iterator<Item = &Location> {
+        std::iter::successors(Some(&self.locations[location]), |inner| Some(&self.locations[inner.inlined_at?]))
+    }
+
+    pub(crate) fn is_consistent(&self) -> bool {
+        let has_file = |file: Option<FileId>| file.is_none_or(|file| self.files.has(file));
+        self.functions.values().all(|function| has_file(function.file))
+            && self.locations.iter().all(|(id, location)| {
+                self.functions.has(location.function)
+                    && has_file(location.file)
+                    && location.inlined_at.is_none_or(|outer| outer < id)
+            })
+            && self.ranges.iter().all(|range| self.locations.has(range.location))
+            && self.ranges.is_sorted_by_key(|range| range.start)
+            && self.code.iter().all(|code| self.functions.has(code.function))
+    }
+}
+
+/// The lines of a source file that a profile refers to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceFile {
+    /// The path, as in [`Symbols::files`].
+    pub path: String,
+    /// The text, by line number.
+    pub lines: BTreeMap<u32, String>,
+}

@@ -1,0 +1,24 @@
+//! Launches or attaches to a target, samples it, and writes the recording.
+//!
+//! The calling thread only collects: it drains rings, or stops threads. A second thread unwinds and writes, so neither
+//! a large binary nor a slow disk makes the first one late.
+
+pub mod capabilities;
+mod clock;
+mod error;
+mod launch;
+mod machine;
+mod options;
+mod output;
+mod perf;
+mod proc;
+mod sampler;
+mod session;
+mod shield;
+mod signals;
+mod sink;
+mod stops;
+
+pub use error::Error;
+pub use options::{Options, Target};
+pub use session::{Ending, Recorded, Session, Status};

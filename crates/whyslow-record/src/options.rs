@@ -1,0 +1,42 @@
+//! What to record.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Whose time to sample.
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// A command line to start, and all its descendants.
+    Launch(Vec<OsString>),
+    /// A running process, and its descendants.
+    Attach(u32),
+    /// The whole machine, or the cgroup with this directory.
+    System(Option<PathBuf>),
+}
+
+/// A recording's settings.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Whose time to sample.
+    pub target: Target,
+    /// The file to write.
+    pub output: PathBuf,
+    /// How long to wait before sampling.
+    pub delay: Duration,
+    /// How long to sample. By default, until the target ends.
+    pub duration: Option<Duration>,
+    /// Samples per second of CPU time. The default depends on what a sample costs.
+    pub rate: Option<u32>,
+    /// Copy each stack whole, by stopping its thread.
+    pub deep_stacks: bool,
+    /// Save the source lines that the samples refer to.
+    pub source: bool,
+}
+
+impl Options {
+    /// The CPU time between samples. It is 0.3% off the rate's, so as not to keep step with a target's own timers.
+    pub(crate) fn period(&self, default_rate: u32) -> u64 {
+        1_003_009_027 / u64::from(self.rate.unwrap_or(default_rate).max(1))
+    }
+}

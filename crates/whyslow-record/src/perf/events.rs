@@ -1,0 +1,99 @@
+//! The events that watch a target, on every CPU.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustc_hash::FxHashSet;
+use whyslow_binary::arch;
+use whyslow_perf::{Counter, Event, EventId, Layout, Spec, Stacks, Start, Target};
+use whyslow_replay::FAULTS_PER_SAMPLE;
+
+use super::Rings;
+
+pub(super) struct Events {
+    timer: Spec,
+    /// Tells where page faults come from, for when ticks in the kernel are withheld.
+    faults: Option<Spec>,
+    tracking: Spec,
+    /// The timers and the fault events.
+    sampling: Vec<Event>,
+    /// The tracking events of each target.
+    watching: Vec<Vec<Event>>,
+    fault_ids: FxHashSet<EventId>,
+}
+
+impl Events {
+    /// `follow` is when to start following the target, and `sample` when to start sampling it.
+    pub(super) fn new(rings: &Rings, period: u64, kernel: bool, follow: Start, sample: Start) -> Self {
+        let stacks = Stacks { registers: arch::PERF_REGISTERS, user_bytes: rings.stack_bytes() as u32, kernel };
+        let sampling = |counter, period| Spec { sampling: Some((period, stacks)), start: sample, ..Spec::new(counter) };
+        Self {
+            timer: sampling(Counter::CpuClock, period),
+            faults: (!kernel).then(|| sampling(Counter::PageFaults, FAULTS_PER_SAMPLE)),
+            tracking: Spec { tracking: true, build_ids: true, start: follow, ..Spec::new(Counter::Nothing) },
+            sampling: Vec::new(),
+            watching: Vec::new(),
+            fault_ids: FxHashSet::default(),
+        }
+    }
+
+    /// The layouts of the samples' ring and of the tracking ring.
+    pub(super) fn layouts(&self) -> (Layout, Layout) {
+        (self.timer.layout(), self.tracking.layout())
+    }
+
+    pub(super) fn is_fault(&self, id: EventId) -> bool {
+        self.fault_ids.contains(&id)
+    }
+
+    pub(super) fn open_files(&self) -> u64 {
+        (self.sampling.len() + self.watching.iter().map(Vec::len).sum::<usize>()) as u64
+    }
+
+    pub(super) fn watch(&mut self, rings: &Rings, target: Target<'_>) -> io::Result<()> {
+        let inherit = matches!(target, Target::Thread(_));
+        let mut watching = Vec::new();
+        for rings in &rings.cpus {
+            let open = |spec: Spec, ring| {
+                let event = Event::open(&Spec { inherit, ..spec }, target, rings.cpu)?;
+                event.write_to(ring).map(|()| event)
+            };
+            watching.push(match open(self.tracking, &rings.tracking) {
+                Err(error) if error.raw_os_error() == Some(libc::EINVAL) && self.tracking.build_ids => {
+                    self.tracking.build_ids = false;
+                    open(self.tracking, &rings.tracking)?
+                }
+                opened => opened?,
+            });
+            self.sampling.push(open(self.timer, &rings.samples)?);
+            if let Some(faults) = self.faults {
+                let event = open(faults, &rings.samples)?;
+                self.fault_ids.insert(event.id()?);
+                self.sampling.push(event);
+            }
+        }
+        self.watching.push(watching);
+        Ok(())
+    }
+
+    pub(super) fn start_sampling(&self) {
+        if self.timer.start == Start::Later {
+            // It fails only for a thread that has ended.
+            self.sampling.iter().for_each(|event| drop(event.enable()));
+        }
+    }
+
+    /// Whether any watched thread, or any descendant of one, is left.
+    pub(super) fn has_threads(&self) -> bool {
+        self.watching.iter().filter_map(|events| events.first()).any(|event| {
+            let mut polled = [PollFd::new(event.as_fd(), PollFlags::empty())];
+            poll(&mut polled, PollTimeout::ZERO) == Ok(0)
+        })
+    }
+
+    pub(super) fn close(&mut self) {
+        self.sampling.clear();
+        self.watching.clear();
+    }
+}

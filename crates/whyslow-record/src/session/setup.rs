@@ -1,0 +1,127 @@
+//! Chooses the best sampler that the system allows, and points it at the target.
+
+use std::io;
+
+use whyslow_profile::{Event, Meta, Scope, Unit};
+use whyslow_replay::Observation;
+
+use crate::capabilities::{self, Obstacle};
+use crate::launch::{Held, Inherited};
+use crate::perf::{PerfSampler, Rings};
+use crate::proc::{self, Status};
+use crate::sampler::{Method, Sampler, note};
+use crate::shield::raise_shield;
+use crate::signals::Signals;
+use crate::stops::StopSampler;
+use crate::{Error, Options, Target, machine};
+
+pub(super) struct Prepared {
+    pub(super) signals: Signals,
+    pub(super) sampler: Box<dyn Sampler>,
+    pub(super) held: Option<Held>,
+}
+
+/// Tries perf events on a target. `Err(None)` is for when they are not wanted.
+fn try_perf<T>(options: &Options, open: impl FnOnce(Rings) -> io::Result<T>) -> Result<T, Option<Obstacle>> {
+    if options.deep_stacks {
+        return Err(None);
+    }
+    capabilities::perf_events()?;
+    open(Rings::map()?).map_err(|error| Some(capabilities::perf_refused(&error, 2)))
+}
+
+fn fall_back(
+    options: &Options,
+    obstacle: Option<Obstacle>,
+    pid: u32,
+    out: &mut Vec<Observation>,
+) -> Result<Box<dyn Sampler>, Error> {
+    out.clear();
+    out.extend(obstacle.iter().map(|obstacle| {
+        note(format!("Sampled by ptrace, which is slower and less precise than perf events, because {obstacle}"))
+    }));
+    match (StopSampler::new(options, pid, matches!(options.target, Target::Launch(_)), out), obstacle) {
+        (Ok(sampler), _) => Ok(Box::new(sampler)),
+        (Err(error), Some(obstacle)) => {
+            Err(Error::Denied(format!("cannot sample by perf events: {obstacle}\nand {error}")))
+        }
+        (Err(error), None) => Err(error),
+    }
+}
+
+/// The process that has this pid or tid, if we may profile it at all.
+fn process_of(pid: u32) -> Result<u32, Error> {
+    let pid = Status::read(pid).ok_or(Error::NoProcess(pid))?.pid;
+    let is_running = |task: &whyslow_perf::Task| Status::read(task.tid).is_some_and(|status| !status.has_ended());
+    let task = proc::threads(pid).into_iter().find(is_running).ok_or(Error::NoProcess(pid))?;
+    match std::fs::File::open(format!("/proc/{}/maps", task.tid)) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(Error::Denied(format!(
+            "cannot attach to process {pid}: it belongs to another user, or is not dumpable. Run whyslow with sudo"
+        ))),
+        _ => Ok(pid),
+    }
+}
+
+pub(super) fn prepare(options: &Options, out: &mut Vec<Observation>) -> Result<Prepared, Error> {
+    let inherited = Inherited::take()?;
+    let signals = Signals::take()?;
+    let (sampler, held): (Box<dyn Sampler>, _) = match &options.target {
+        Target::Launch(command) => {
+            let held = Held::fork(command, &inherited)?;
+            match try_perf(options, |rings| PerfSampler::launch(rings, options, held.pid, out)) {
+                Ok(sampler) => (Box::new(sampler), Some(held)),
+                Err(obstacle) => {
+                    // The target must be the tracer's own child, and the tracer is about to be another process.
+                    drop(held);
+                    raise_shield(&signals)?;
+                    let held = Held::fork(command, &inherited)?;
+                    (fall_back(options, obstacle, held.pid, out)?, Some(held))
+                }
+            }
+        }
+        Target::Attach(pid) => {
+            let pid = process_of(*pid)?;
+            match try_perf(options, |rings| PerfSampler::attach(rings, options, pid, out)) {
+                Ok(sampler) => (Box::new(sampler), None),
+                Err(obstacle) => {
+                    raise_shield(&signals)?;
+                    (fall_back(options, obstacle, pid, out)?, None)
+                }
+            }
+        }
+        Target::System(cgroup) => {
+            let rings = capabilities::system_wide().and_then(|()| Rings::map());
+            let rings =
+                rings.map_err(|obstacle| Error::Denied(format!("cannot sample the whole system: {obstacle}")))?;
+            (Box::new(PerfSampler::system(rings, options, cgroup.as_deref(), out)?), None)
+        }
+    };
+    Ok(Prepared { signals, sampler, held })
+}
+
+pub(super) fn describe(options: &Options, method: Method, started_unix: i64) -> Meta {
+    let (scope, command, pid) = match &options.target {
+        Target::Launch(words) => {
+            (Scope::Launch, words.iter().map(|word| word.to_string_lossy().into()).collect(), None)
+        }
+        Target::Attach(pid) => (Scope::Attach, proc::command_line(*pid), Some(*pid)),
+        Target::System(cgroup) => (Scope::System, cgroup.iter().map(|path| path.display().to_string()).collect(), None),
+    };
+    let mut machine = machine::describe(pid.unwrap_or_else(std::process::id));
+    if scope == Scope::System {
+        machine.usable_cores = Some(machine.online_cpus.into());
+    }
+    let timer = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(method.period) };
+    Meta {
+        version: env!("CARGO_PKG_VERSION").into(),
+        command,
+        scope,
+        source: method.source,
+        kernel_frames: method.kernel_frames,
+        deep_stacks: options.deep_stacks,
+        started_unix_ms: started_unix as u64 / 1_000_000,
+        delay: crate::clock::nanos(options.delay),
+        events: [timer].into_iter().collect(),
+        machine,
+    }
+}

@@ -1,0 +1,210 @@
+//! Samples without perf events: at each tick, every thread that is running is stopped, copied and released.
+//!
+//! A thread is traced only for that moment. In between it is as free as any other: its signals are its own, it can run a
+//! setuid program, and a debugger or a sanitiser can attach to it.
+
+mod newcomers;
+mod process;
+mod repair;
+mod thread;
+mod trace;
+mod x86_64;
+
+use std::collections::BTreeMap;
+
+use nix::sys::prctl;
+use rustc_hash::FxHashMap;
+use whyslow_perf::Task;
+use whyslow_profile::Source;
+use whyslow_replay::{Observation, Ticks, What};
+
+use crate::clock::{self, SECOND};
+use crate::launch::WaitStatus;
+use crate::proc::{self, ThreadFiles};
+use crate::sampler::{Method, Sampler};
+use crate::{Error, Options, capabilities};
+use newcomers::Newcomers;
+use process::Process;
+use thread::{Context, Thread};
+pub(crate) use trace::try_tracing;
+use trace::{Stop, Traced};
+#[cfg(target_arch = "x86_64")]
+use x86_64 as arch;
+
+/// A stop costs the target several times what a perf sample does.
+const DEFAULT_RATE: u32 = 250;
+
+/// How much of a stack is copied, by default and for `--deep-stacks`. The second is the usual limit on a stack's size.
+const STACK_BYTES: u64 = 128 << 10;
+const DEEP_STACK_BYTES: u64 = 8 << 20;
+
+/// Threads that have been still are looked at in turn, this many at each tick.
+const IDLE_LOOKS: usize = 64;
+
+pub(crate) struct StopSampler {
+    period: u64,
+    stack_bytes: u64,
+    /// Whether we launched the target, and so adopt its orphans.
+    is_parent: bool,
+    threads: BTreeMap<u32, Thread>,
+    processes: FxHashMap<u32, Process>,
+    newcomers: Newcomers,
+    sampling: bool,
+    next_tick: u64,
+    /// The last idle thread that was looked at.
+    idle_turn: u32,
+    /// When to stop waiting for transfers to finish.
+    patience_ends: u64,
+}
+
+impl StopSampler {
+    pub(crate) fn new(options: &Options, pid: u32, is_parent: bool, out: &mut Vec<Observation>) -> Result<Self, Error> {
+        let readable = |task| ThreadFiles::new(task).activity().is_some();
+        let allowed = if is_parent { try_tracing(pid).is_ok() } else { proc::threads(pid).into_iter().any(readable) };
+        if !allowed {
+            return Err(Error::Denied(format!("cannot sample by ptrace: {}", capabilities::ptrace_refused(is_parent))));
+        }
+        if ThreadFiles::new(Task { pid, tid: pid }).schedule().is_none() {
+            return Err(Error::Denied(
+                "cannot sample by ptrace: the kernel was built without CONFIG_SCHED_INFO".into(),
+            ));
+        }
+        if is_parent {
+            // An orphan would otherwise leave the family, where it can be neither found nor, under Yama, traced.
+            let _ = prctl::set_child_subreaper(true);
+        }
+        ThreadFiles::allow_open(proc::spare_files(0));
+        let now = clock::now();
+        let mut sampler = Self {
+            period: options.period(DEFAULT_RATE),
+            stack_bytes: if options.deep_stacks { DEEP_STACK_BYTES } else { STACK_BYTES },
+            is_parent,
+            threads: BTreeMap::new(),
+            processes: FxHashMap::default(),
+            newcomers: Newcomers::new(now),
+            sampling: false,
+            next_tick: now,
+            idle_turn: 0,
+            patience_ends: 0,
+        };
+        let family = if is_parent { vec![pid] } else { proc::with_descendants([pid]) };
+        family.into_iter().flat_map(proc::threads).for_each(|task| sampler.admit(task, now, out));
+        Ok(sampler)
+    }
+
+    fn admit(&mut self, task: Task, time: u64, out: &mut Vec<Observation>) {
+        if !self.threads.contains_key(&task.tid)
+            && let Some(mut thread) = Thread::find(task, time, out)
+        {
+            let process = self.processes.entry(task.pid).or_default();
+            process.threads += 1;
+            process.keep_up(thread.files(), time, out);
+            self.threads.insert(task.tid, thread);
+        }
+    }
+
+    fn remove(&mut self, tid: u32, out: &mut Vec<Observation>) {
+        let Some(mut thread) = self.threads.remove(&tid) else { return };
+        let task = thread.files().task;
+        out.push(Observation { time: clock::now(), task, what: What::Exit });
+        self.processes.entry(task.pid).and_modify(|process| process.threads -= 1);
+        if self.processes.get(&task.pid).is_some_and(|process| process.threads == 0) {
+            self.processes.remove(&task.pid);
+        }
+    }
+
+    /// Runs `act` on a thread, and forgets the thread if `act` says that it is gone.
+    fn with_thread(
+        &mut self,
+        tid: u32,
+        out: &mut Vec<Observation>,
+        act: impl FnOnce(&mut Thread, &mut Context<'_>) -> Option<()>,
+    ) {
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let process = self.processes.entry(thread.files().task.pid).or_default();
+        let mut context =
+            Context { process, period: self.period, stack_bytes: self.stack_bytes, sampling: self.sampling, out };
+        if act(thread, &mut context).is_none() {
+            self.remove(tid, out);
+        }
+    }
+
+    fn admit_newcomers(&mut self, now: u64, out: &mut Vec<Observation>) {
+        let us = self.is_parent.then(std::process::id);
+        for task in self.newcomers.find(now, || self.processes.keys().copied().chain(us).collect()) {
+            self.admit(task, now, out);
+        }
+    }
+
+    fn tick(&mut self, now: u64, out: &mut Vec<Observation>) {
+        self.admit_newcomers(now, out);
+        let in_turn = self.threads.range(self.idle_turn + 1..).chain(self.threads.range(..=self.idle_turn));
+        let (idle, active): (Vec<_>, Vec<_>) =
+            in_turn.map(|(&tid, thread)| (tid, thread.is_idle(now))).partition(|(_, idle)| *idle);
+        let idle = &idle[..idle.len().min(IDLE_LOOKS)];
+        self.idle_turn = idle.last().map_or(0, |&(tid, _)| tid);
+        // Running threads come last, so that none waits stopped while we read about the others.
+        let mut running = Vec::new();
+        for &(tid, _) in idle.iter().chain(&active) {
+            self.with_thread(tid, out, |thread, context| {
+                thread.look(context).map(|runs| running.extend(runs.then_some(tid)))
+            });
+        }
+        for tid in running {
+            self.with_thread(tid, out, Thread::interrupt);
+        }
+    }
+}
+
+impl Sampler for StopSampler {
+    fn method(&self) -> Method {
+        Method { source: Source::Ptrace, period: self.period, ticks: Ticks::Complete, kernel_frames: false }
+    }
+
+    fn start(&mut self, _: &mut Vec<Observation>) {
+        self.sampling = true;
+        self.threads.values_mut().for_each(Thread::start_counting);
+        self.next_tick = clock::now() + fastrand::u64(..self.period);
+    }
+
+    fn look(&mut self, out: &mut Vec<Observation>) -> u64 {
+        let now = clock::now();
+        if now >= self.next_tick {
+            self.tick(now, out);
+            // Uneven intervals cannot keep step with the target.
+            self.next_tick = now + self.period * 3 / 4 + fastrand::u64(..=self.period / 2);
+        }
+        self.next_tick
+    }
+
+    fn waited(&mut self, tid: u32, status: WaitStatus, out: &mut Vec<Observation>) {
+        if status.ended().is_some() {
+            self.remove(tid, out);
+        } else if self.threads.contains_key(&tid) {
+            self.with_thread(tid, out, |thread, context| thread.stopped(Stop::of(status), context));
+        } else {
+            // A thread that calls `exec` takes the number of its process's first thread.
+            Traced::already(tid).release(Stop::of(status));
+        }
+    }
+
+    fn has_threads(&mut self) -> bool {
+        // A parent that forks and exits at once may leave a child that no tick has seen yet.
+        !self.threads.is_empty() || (self.is_parent && WaitStatus::any_child())
+    }
+
+    fn stop(&mut self, _: &mut Vec<Observation>) {
+        self.sampling = false;
+        self.patience_ends = clock::now() + SECOND;
+    }
+
+    fn let_go(&mut self) -> bool {
+        let now = clock::now();
+        let held: Vec<u32> = self.threads.iter().filter(|(_, thread)| thread.is_held()).map(|(&tid, _)| tid).collect();
+        if now > self.patience_ends {
+            held.iter().for_each(|&tid| Traced::already(tid).interrupt());
+        }
+        // A thread in an uninterruptible call has not been touched, and the kernel releases it when we exit.
+        held.is_empty() || now > self.patience_ends + SECOND / 4
+    }
+}

@@ -1,0 +1,86 @@
+//! The ptrace requests that sampling needs.
+#![allow(unsafe_code)]
+
+use nix::errno::Errno;
+use nix::sys::ptrace;
+use nix::unistd::Pid;
+
+use super::arch::Stopped;
+use crate::launch::WaitStatus;
+
+/// Why a traced thread has stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stop {
+    /// We asked it to.
+    Interrupted,
+    /// Its whole process was stopped, as by Ctrl-Z.
+    Suspended,
+    /// It is about to get this signal.
+    Signal(i32),
+    /// It is entering or leaving a system call.
+    Call,
+}
+
+impl Stop {
+    pub(super) fn of(status: WaitStatus) -> Self {
+        match (status.0 >> 16, libc::WSTOPSIG(status.0)) {
+            (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Self::Interrupted,
+            (libc::PTRACE_EVENT_STOP, _) => Self::Suspended,
+            (_, signal) if signal == libc::SIGTRAP | 0x80 => Self::Call,
+            (_, signal) => Self::Signal(signal),
+        }
+    }
+}
+
+/// A thread that we trace.
+#[derive(Clone, Copy)]
+pub(super) struct Traced(Pid);
+
+impl Traced {
+    pub(super) fn already(tid: u32) -> Self {
+        Self(Pid::from_raw(tid as i32))
+    }
+
+    /// Starts tracing a thread, and asks it to stop. `waitpid` reports when it has.
+    pub(super) fn seize(tid: u32) -> Result<Self, Errno> {
+        let traced = Self::already(tid);
+        ptrace::seize(traced.0, ptrace::Options::PTRACE_O_TRACESYSGOOD)?;
+        traced.interrupt();
+        Ok(traced)
+    }
+
+    // Each of the following fails only if the thread has been killed, which `waitpid` then reports.
+
+    pub(super) fn interrupt(self) {
+        let _ = ptrace::interrupt(self.0);
+    }
+
+    pub(super) fn registers(self) -> Option<Stopped> {
+        ptrace::getregs(self.0).ok().map(Stopped)
+    }
+
+    pub(super) fn set_registers(self, stopped: Stopped) {
+        let _ = ptrace::setregs(self.0, stopped.0);
+    }
+
+    pub(super) fn run_to_call(self) {
+        let _ = ptrace::syscall(self.0, None);
+    }
+
+    /// Stops tracing, and passes on the signal that `stop` held back.
+    pub(super) fn release(self, stop: Stop) {
+        let signal = if let Stop::Signal(signal) = stop { signal } else { 0 };
+        // SAFETY: the request takes a signal number as its data, and touches no memory. `nix` has no real-time signals.
+        unsafe { libc::ptrace(libc::PTRACE_DETACH, self.0.as_raw(), 0usize, signal as usize) };
+    }
+}
+
+/// Finds out whether we may trace a thread that is blocked in a restartable call, by stopping it once.
+pub(crate) fn try_tracing(tid: u32) -> Result<(), Errno> {
+    let traced = Traced::seize(tid)?;
+    let mut status = 0;
+    // SAFETY: the pointer is to a live integer.
+    Errno::result(unsafe { libc::waitpid(tid as i32, &mut status, libc::__WALL) })?;
+    traced.release(Stop::of(WaitStatus(status)));
+    Ok(())
+}

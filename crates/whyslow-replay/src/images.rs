@@ -1,0 +1,135 @@
+//! Opens the files behind mappings, once each, and never a different file from the one that was mapped.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use procfs::process::{MMapPath, Process};
+use rustc_hash::FxHashMap;
+use whyslow_binary::Image;
+use whyslow_binary::unwind::UnwindTable;
+use whyslow_perf::{FileKey, Mapping};
+use whyslow_profile::{Builder, Module, ModuleId, ModuleKind};
+
+use crate::space::Region;
+
+const DELETED: &[u8] = b" (deleted)";
+
+/// Our own vDSO, which is the one that every 64-bit process on this kernel has.
+pub(crate) fn vdso() -> Option<Image> {
+    let us = Process::myself().ok()?;
+    let (start, end) = us.maps().ok()?.into_iter().find(|map| map.pathname == MMapPath::Vdso)?.address;
+    let mut bytes = vec![0; (end - start) as usize];
+    us.mem().ok()?.read_exact_at(&mut bytes, start).ok()?;
+    Image::vdso(bytes).ok()
+}
+
+/// The running kernel. Its addresses differ at each boot.
+pub(crate) fn kernel() -> Module {
+    let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    Module { build_id: boot, ..Module::without_file(ModuleKind::Kernel, b"[kernel]") }
+}
+
+#[derive(Default)]
+pub(crate) struct Images {
+    by_key: FxHashMap<(Vec<u8>, FileKey), ModuleId>,
+    tables: FxHashMap<ModuleId, Rc<UnwindTable>>,
+    /// The root directories of containers, by device and inode. Holding them open lets us read on after they end.
+    roots: FxHashMap<(u64, u64), File>,
+}
+
+fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+fn held(directory: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", directory.as_raw_fd()).into()
+}
+
+/// Whether a file last changed between `mapped`, in nanoseconds since 1970, and now. Inode numbers are soon reused.
+fn changed_since(modified: i64, mapped: i64) -> bool {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(i64::MAX, |now| now.as_nanos() as i64);
+    (mapped..=now).contains(&modified)
+}
+
+impl Images {
+    pub(crate) fn table(&self, module: ModuleId) -> Option<&Rc<UnwindTable>> {
+        self.tables.get(&module)
+    }
+
+    /// The region for a mapping that process `pid` had at `time`, in nanoseconds since 1970.
+    pub(crate) fn region(&mut self, builder: &mut Builder, pid: u32, mapping: &Mapping, time: i64) -> Region {
+        let addresses = mapping.addresses.clone();
+        let path = mapping.path.strip_suffix(DELETED).unwrap_or(&mapping.path);
+        if path != b"[vdso]" && (mapping.key == FileKey::Inode(0) || !path.starts_with(b"/")) {
+            let module = builder.module(Module::without_file(ModuleKind::Anonymous, b"[generated code]"));
+            return Region { addresses, module, bias: 0, table: None };
+        }
+
+        let key = (path.to_vec(), mapping.key.clone());
+        // An image that we hold keeps its inode number from being reused, so only rewriting it in place can outdate it.
+        let known = self.by_key.get(&key).copied().filter(|module| self.tables[module].image().is_intact());
+        let module = known.or_else(|| {
+            let image = if path == b"[vdso]" { vdso() } else { self.open(pid, path, mapping, time) }?;
+            let module = builder.module(image.module().clone());
+            self.tables.insert(module, Rc::new(UnwindTable::new(Arc::new(image))));
+            self.by_key.insert(key, module);
+            Some(module)
+        });
+        let readable = module.and_then(|module| {
+            let table = Rc::clone(&self.tables[&module]);
+            let bias = table.image().bias(&addresses, mapping.file_offset)?;
+            Some(Region { addresses: addresses.clone(), module, bias, table: Some(table) })
+        });
+        readable.unwrap_or_else(|| {
+            // JIT compilers map their output twice through a memfd or shared memory.
+            let is_memory = path.starts_with(b"/memfd:") || path.starts_with(b"/dev/") || path.starts_with(b"/SYSV");
+            let kind = if is_memory { ModuleKind::Anonymous } else { ModuleKind::Unreadable };
+            let bias = if is_memory { 0 } else { addresses.start.wrapping_sub(mapping.file_offset) };
+            Region { addresses, module: builder.module(Module::without_file(kind, path)), bias, table: None }
+        })
+    }
+
+    fn root(&mut self, pid: u32) -> Option<PathBuf> {
+        let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
+        let directory = File::open(format!("/proc/{pid}/root/")).ok()?;
+        let theirs = identity(directory.metadata().ok()?);
+        (theirs != identity(fs::metadata("/").ok()?)).then(|| held(self.roots.entry(theirs).or_insert(directory)))
+    }
+
+    fn open(&mut self, pid: u32, path: &[u8], mapping: &Mapping, time: i64) -> Option<Image> {
+        let root = self.root(pid).unwrap_or_else(|| "/".into());
+        let relative = as_path(&path[1..]);
+        let process = PathBuf::from(format!("/proc/{pid}"));
+        let own_view = process.join("root").join(relative);
+        let (start, end) = (mapping.addresses.start, mapping.addresses.end);
+        let sources = [
+            own_view.clone(),
+            as_path(path).to_owned(),
+            // These lead to a deleted file too. The second needs privilege.
+            process.join("exe"),
+            process.join(format!("map_files/{start:x}-{end:x}")),
+        ];
+        let in_ended_containers = self.roots.values().map(held).map(|root| (root.join(relative), root));
+        let mut candidates = sources.into_iter().map(|source| (source, root.clone())).chain(in_ended_containers);
+        candidates.find_map(|(source, root)| {
+            let image = Image::open(&source, &root, path).ok()?;
+            let is_it = match &mapping.key {
+                FileKey::BuildId(id) => image.module().build_id == *id,
+                FileKey::Inode(inode) => {
+                    // Overlay file systems can report the inode of the layer below.
+                    let untouched = |now: fs::Metadata| now.ctime() < time / 1_000_000_000;
+                    let in_place = source == own_view && mapping.path == path && source.metadata().is_ok_and(untouched);
+                    in_place || (image.inode() == Some(*inode) && !changed_since(image.module().modified, time))
+                }
+            };
+            is_it.then_some(image)
+        })
+    }
+}

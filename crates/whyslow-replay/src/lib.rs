@@ -1,0 +1,23 @@
+//! Turns observations of a target into the model: address spaces over time, unwound stacks, and symbols.
+//!
+//! Observations are plain values, so a live recording, a test and a benchmark all take the same path. Nothing here
+//! opens an event or stops a thread.
+
+mod images;
+mod kernel_time;
+mod observation;
+mod queue;
+mod replay;
+mod space;
+mod stacks;
+mod symbolise;
+mod tasks;
+
+pub use observation::{Capture, Observation, What};
+pub use queue::Queue;
+pub use replay::{Replay, Settings, Ticks};
+pub use symbolise::symbolise_unfinished;
+
+/// A page-fault sample is taken once in this many faults. They then cost a fault-bound program about as much as timer
+/// samples do. A prime, so as not to keep step with a loop over pages.
+pub const FAULTS_PER_SAMPLE: u64 = 509;

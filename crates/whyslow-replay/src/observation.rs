@@ -1,0 +1,102 @@
+//! What a collector can see of a target.
+
+use whyslow_binary::arch;
+use whyslow_binary::unwind::{Registers, StackCopy};
+use whyslow_perf::{Mapping, Sample, Task};
+
+/// A thread's state at one moment, enough to unwind it.
+#[derive(Clone, Debug, Default)]
+pub struct Capture {
+    /// The user registers. Missing for a kernel thread or a 32-bit program.
+    pub registers: Option<Registers>,
+    /// The user stack.
+    pub memory: Vec<StackCopy>,
+    /// The address in user code, for when there are no registers.
+    pub address: Option<u64>,
+    /// The kernel's frames, innermost first.
+    pub kernel_stack: Vec<u64>,
+    /// Whether the thread was in the kernel.
+    pub in_kernel: bool,
+}
+
+impl From<Sample> for Capture {
+    fn from(sample: Sample) -> Self {
+        let registers = arch::from_perf(&sample.registers);
+        Self {
+            memory: Vec::from_iter(
+                registers.map(|registers| StackCopy { start: registers.sp(), bytes: sample.user_stack }),
+            ),
+            address: (!sample.in_kernel).then_some(sample.address),
+            kernel_stack: sample.kernel_stack,
+            // A tick that falls while a system call returns, with interrupts off, is taken at the next user instruction.
+            in_kernel: sample.in_kernel
+                || registers.is_some_and(|registers| arch::is_back_from_system_call(&registers)),
+            registers,
+        }
+    }
+}
+
+/// What was seen.
+#[derive(Clone, Debug)]
+pub enum What {
+    /// A thread was found that is already running. Its process is a child of `parent`.
+    Found {
+        /// The thread's name.
+        name: Box<[u8]>,
+        /// The parent's pid.
+        parent: u32,
+    },
+    /// The thread was created by this one.
+    Fork(Task),
+    /// The process started to run the program of this name.
+    Exec(Box<[u8]>),
+    /// The thread was given this name.
+    Name(Box<[u8]>),
+    /// The thread ended.
+    Exit,
+    /// The process mapped code.
+    Map(Box<Mapping>),
+    /// These are all of the process's executable mappings.
+    Maps(Vec<Mapping>),
+    /// The thread got this CPU.
+    SwitchIn(u16),
+    /// The thread left its CPU.
+    SwitchOut {
+        /// Whether it could have run on.
+        preempted: bool,
+    },
+    /// The timer fired on this CPU.
+    Tick(u16, Box<Capture>),
+    /// The thread took a page fault: one of [`FAULTS_PER_SAMPLE`](crate::FAULTS_PER_SAMPLE).
+    Fault(Box<Capture>),
+    /// The thread was stopped to be sampled, having used this many periods of CPU time since the last stop.
+    Stop(u32, Box<Capture>),
+    /// Samples on this CPU were dropped since its last one: this many, or 0 if the count comes later.
+    LostSamples(u16, u64),
+    /// This many records of mappings, threads and switches were dropped.
+    LostRecords(u64),
+    /// Something for the reader of the report.
+    Note(String),
+}
+
+/// Something seen of one thread, at one time.
+#[derive(Clone, Debug)]
+pub struct Observation {
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub time: u64,
+    /// The thread, where it concerns one.
+    pub task: Task,
+    /// What was seen.
+    pub what: What,
+}
+
+impl Observation {
+    /// Roughly how much memory it holds.
+    pub fn bytes(&self) -> usize {
+        let stack = match &self.what {
+            What::Tick(_, capture) | What::Fault(capture) | What::Stop(_, capture) => &capture.memory[..],
+            _ => &[],
+        };
+        size_of::<Self>() + stack.iter().map(|copy| copy.bytes.capacity()).sum::<usize>()
+    }
+}

@@ -1,0 +1,254 @@
+//! Applies observations, in order of time, to a profile under construction.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use whyslow_perf::{Mapping, Task};
+use whyslow_profile::{Basis, Builder, Chunk, EventId, Frame, Nanos, Progress, Sample, StackEnd, StackId, ThreadId};
+
+use crate::images::Images;
+use crate::space::Space;
+use crate::stacks::Walker;
+use crate::symbolise::{self, Counts};
+use crate::tasks::Tasks;
+use crate::{Capture, Observation, What};
+
+/// Which of the timer's ticks become samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ticks {
+    /// Each thread has its own timers, and ticks in the kernel are dropped.
+    UserOnly,
+    /// Each thread has its own timers.
+    PerThread,
+    /// The samples account for all the time by themselves.
+    Complete,
+}
+
+/// What a replay must know of its recording.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// When sampling starts, on the observations' clock. Earlier ones only prepare the address spaces.
+    pub origin: u64,
+    /// The same moment, in nanoseconds since 1970.
+    pub origin_unix: i64,
+    /// The CPU time that a sample stands for.
+    pub period: Nanos,
+    /// Which ticks become samples.
+    pub ticks: Ticks,
+}
+
+/// A profile under construction.
+pub struct Replay {
+    settings: Settings,
+    builder: Builder,
+    images: Images,
+    tasks: Tasks,
+    walker: Walker,
+    counts: Counts,
+    progress: Progress,
+    /// Each CPU's last sample.
+    last_ticks: FxHashMap<u16, Nanos>,
+    /// When and where samples were lost. Ticks missing there are not the kernel's.
+    losses: Vec<(u16, Range<Nanos>)>,
+    /// CPU time of ended threads that no tick fell into, and that has not made up a sample yet.
+    unsampled: Nanos,
+    samples: u64,
+}
+
+impl Replay {
+    /// An empty profile.
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            builder: Builder::default(),
+            images: Images::default(),
+            tasks: Tasks::default(),
+            walker: Walker::default(),
+            counts: Counts::default(),
+            progress: Progress::default(),
+            last_ticks: FxHashMap::default(),
+            losses: Vec::new(),
+            unsampled: 0,
+            samples: 0,
+        }
+    }
+
+    /// The number of samples so far.
+    pub fn samples(&self) -> u64 {
+        self.samples
+    }
+
+    /// Applies the next observation.
+    pub fn observe(&mut self, Observation { time: clock, task, what }: Observation) {
+        let time = clock.saturating_sub(self.settings.origin);
+        let Self { builder, tasks, settings, .. } = self;
+        match what {
+            What::Found { .. } | What::Fork(_) if tasks.is_alive(task) => {}
+            What::Found { name, parent } => tasks.start(builder, task, parent, &name, time),
+            What::Fork(parent) => {
+                tasks.start(builder, task, parent.pid, tasks.name_of(builder, parent).as_bytes(), time)
+            }
+            What::Exec(name) => self.exec(task, &name, time),
+            What::Name(name) => tasks.rename(builder, task, &name, time),
+            What::Exit => self.exit(task, time),
+            What::Map(mapping) => self.map(task, &[*mapping], clock),
+            What::Maps(mappings) => {
+                tasks.get(builder, task, time).1.space = Space::default();
+                self.map(task, &mappings, clock);
+            }
+            What::SwitchIn(_) | What::SwitchOut { .. }
+                if settings.ticks == Ticks::Complete || !tasks.is_alive(task) => {}
+            What::SwitchIn(cpu) => tasks.get(builder, task, time).0.kernel_time.switch_in(cpu, time),
+            What::SwitchOut { .. } => tasks.get(builder, task, time).0.kernel_time.switch_out(time, settings.period),
+            What::Tick(cpu, capture) => self.tick(task, cpu, &capture, time),
+            What::Fault(capture) => {
+                let (_, stack) = self.user_stack(task, &capture, time);
+                self.tasks.get(&mut self.builder, task, time).0.kernel_time.fault((time, stack));
+            }
+            What::Stop(periods, capture) => {
+                let (thread, user) = self.user_stack(task, &capture, time);
+                let stack = self.whole_stack(user, &capture);
+                (0..periods).for_each(|_| self.sample(thread, stack, time, None, Basis::Interrupt));
+            }
+            What::LostSamples(cpu, count) => {
+                self.progress.lost_samples += count;
+                self.losses.push((cpu, self.last_ticks.get(&cpu).copied().unwrap_or(0)..time));
+            }
+            What::LostRecords(count) => {
+                self.progress.lost_records += count;
+                tasks.threads.values_mut().for_each(|thread| thread.kernel_time.lose_track());
+            }
+            What::Note(note) => builder.note(note),
+        }
+    }
+
+    fn map(&mut self, task: Task, mappings: &[Mapping], clock: u64) {
+        let Settings { origin, origin_unix, .. } = self.settings;
+        let process = self.tasks.get(&mut self.builder, task, clock.saturating_sub(origin)).1;
+        let unix = origin_unix + clock.wrapping_sub(origin) as i64;
+        for mapping in mappings {
+            process.space.map(self.images.region(&mut self.builder, task.pid, mapping, unix));
+        }
+    }
+
+    fn exec(&mut self, task: Task, name: &[u8], time: Nanos) {
+        if self.tasks.is_alive(task) {
+            self.settle(task, time);
+            self.tasks.get(&mut self.builder, task, time).0.kernel_time.forget_witnesses();
+        } else {
+            // The thread that called `exec` has changed its number, and gets no exit record under the old one.
+            for other in self.tasks.living(|other| other.pid == task.pid) {
+                self.exit(other, time);
+            }
+        }
+        self.tasks.exec(&mut self.builder, task, name, time);
+    }
+
+    fn exit(&mut self, task: Task, time: Nanos) {
+        if self.tasks.is_alive(task) {
+            self.close(task, time);
+            let thread = self.tasks.get(&mut self.builder, task, time).0;
+            thread.exited = Some(time);
+            self.builder.edit_thread(thread.id).end = Some(time);
+        }
+    }
+
+    /// Accounts for the last of a thread's time.
+    fn close(&mut self, task: Task, time: Nanos) {
+        self.settle(task, time);
+        let thread = self.tasks.get(&mut self.builder, task, time).0;
+        thread.kernel_time.lose_track();
+        let id = thread.id;
+        // A thread that ends within a period is never sampled, and a build can consist of little else. Whichever thread
+        // fills a period gets a sample, so each gets its share on average.
+        self.unsampled += thread.kernel_time.take_remainder();
+        while self.unsampled >= self.settings.period {
+            self.unsampled -= self.settings.period;
+            let frame = self.builder.frame(Frame::named(Frame::UNSAMPLED, None));
+            let stack = self.builder.stack(StackEnd::Cut, [frame]);
+            self.sample(id, stack, time.saturating_sub(1), None, Basis::Inferred);
+        }
+    }
+
+    fn user_stack(&mut self, task: Task, capture: &Capture, time: Nanos) -> (ThreadId, StackId) {
+        let (thread, process) = self.tasks.get(&mut self.builder, task, time);
+        (thread.id, self.walker.user_stack(&mut self.builder, &process.space, capture))
+    }
+
+    fn whole_stack(&mut self, user: StackId, capture: &Capture) -> StackId {
+        if capture.in_kernel { self.walker.in_kernel(&mut self.builder, user, &capture.kernel_stack) } else { user }
+    }
+
+    fn tick(&mut self, task: Task, cpu: u16, capture: &Capture, time: Nanos) {
+        let (thread, user) = self.user_stack(task, capture, time);
+        let stack = self.whole_stack(user, capture);
+        self.sample(thread, stack, time, Some(cpu), Basis::Interrupt);
+        self.last_ticks.insert(cpu, time);
+        if self.settings.ticks != Ticks::Complete && self.tasks.is_alive(task) {
+            let thread = self.tasks.get(&mut self.builder, task, time).0;
+            thread.kernel_time.tick(cpu, (time, user), capture.in_kernel, self.settings.period);
+        }
+    }
+
+    fn sample(&mut self, thread: ThreadId, stack: StackId, time: Nanos, cpu: Option<u16>, basis: Basis) {
+        self.samples += 1;
+        self.counts.add(stack);
+        self.builder.sample(Sample {
+            time,
+            weight: self.settings.period,
+            thread,
+            stack,
+            event: EventId(0),
+            cpu,
+            basis,
+        });
+    }
+
+    /// Makes samples of the ticks that the kernel has dropped in a thread.
+    fn settle(&mut self, task: Task, time: Nanos) {
+        let thread = self.tasks.get(&mut self.builder, task, time).0;
+        thread.kernel_time.advance(time, self.settings.period);
+        let (id, settled) = (thread.id, thread.kernel_time.settle(self.settings.period));
+        if self.settings.ticks != Ticks::UserOnly {
+            return;
+        }
+        for (dropped, witnesses) in settled {
+            if !self.losses.iter().any(|(cpu, times)| *cpu == dropped.cpu && times.contains(&dropped.time)) {
+                let caller = self.walker.common_callers(&self.builder, &self.images, &witnesses);
+                let stack = self.walker.in_kernel(&mut self.builder, caller, &[]);
+                self.sample(id, stack, dropped.time, Some(dropped.cpu), Basis::Inferred);
+            }
+        }
+    }
+
+    /// What is new since the last call, given that everything before `clock` has been observed.
+    pub fn flush(&mut self, clock: u64) -> Vec<Chunk> {
+        let time = clock.saturating_sub(self.settings.origin);
+        for task in self.tasks.living(|_| true) {
+            self.settle(task, time);
+        }
+        self.losses.retain(|(_, times)| times.end >= time);
+        self.tasks.sweep(time);
+        self.progress.duration = time;
+        let mut chunks = self.builder.take();
+        chunks.push(Chunk::Progress(self.progress.clone()));
+        chunks
+    }
+
+    /// Like [`Replay::flush`], for a recording that ends at `clock`.
+    pub fn end(&mut self, clock: u64, exit_status: Option<i32>) -> Vec<Chunk> {
+        for task in self.tasks.living(|_| true) {
+            self.close(task, clock.saturating_sub(self.settings.origin));
+        }
+        self.progress.exit_status = exit_status;
+        self.flush(clock)
+    }
+
+    /// Symbols for every frame so far, and the source lines that they refer to if `source` is set.
+    pub fn symbols(&self, source: bool) -> Vec<Chunk> {
+        let jobs = symbolise::jobs(self.builder.frames(), self.builder.stacks(), &self.counts, |module| {
+            symbolise::Origin::of(self.builder.module_at(module), || Some(self.images.table(module)?.image().clone()))
+        });
+        symbolise::run(jobs, source)
+    }
+}

@@ -1,0 +1,97 @@
+//! From a capture to a stack of the model.
+
+use rustc_hash::FxHashMap;
+use whyslow_binary::unwind::Cursor;
+use whyslow_profile::{Builder, Frame, FrameId, ModuleId, StackEnd, StackId};
+
+use crate::Capture;
+use crate::images::{self, Images};
+use crate::space::{Region, Space};
+
+/// An 8 MB stack of 64-byte frames. Only a loop through signal frames could go further.
+const MAX_FRAMES: usize = 1 << 17;
+
+#[derive(Default)]
+pub(crate) struct Walker {
+    frames: Vec<FrameId>,
+    kernel: Option<ModuleId>,
+    /// Where each frame's function starts.
+    functions: FxHashMap<FrameId, Option<(ModuleId, u64)>>,
+}
+
+fn frame(builder: &mut Builder, region: &Region, address: u64) -> FrameId {
+    builder.frame(Frame::Code { module: region.module, address: region.relative(address) })
+}
+
+impl Walker {
+    /// The user part of a capture's stack.
+    pub(crate) fn user_stack(&mut self, builder: &mut Builder, space: &Space, capture: &Capture) -> StackId {
+        self.frames.clear();
+        let end = match (capture.registers, capture.address) {
+            (Some(registers), _) => {
+                let mut cursor = Cursor::new(registers, &capture.memory);
+                loop {
+                    let address = cursor.address();
+                    let Some(region) = space.region(address).filter(|_| self.frames.len() < MAX_FRAMES) else {
+                        break StackEnd::Cut;
+                    };
+                    self.frames.push(frame(builder, region, address));
+                    if let Err(end) = cursor.step(region.place(address), space) {
+                        break end;
+                    }
+                }
+            }
+            (None, Some(address)) => {
+                self.frames.extend(space.region(address).map(|region| frame(builder, region, address)));
+                StackEnd::Cut
+            }
+            (None, None) => StackEnd::Complete,
+        };
+        if self.frames.is_empty() && !capture.in_kernel {
+            self.frames.push(builder.frame(Frame::named("[unknown]", None)));
+        }
+        builder.stack(end, self.frames.iter().rev().copied())
+    }
+
+    /// `caller`, continued into the kernel: by `addresses`, innermost first, or by a stand-in if there are none.
+    pub(crate) fn in_kernel(&mut self, builder: &mut Builder, caller: StackId, addresses: &[u64]) -> StackId {
+        let module = *self.kernel.get_or_insert_with(|| builder.module(images::kernel()));
+        if addresses.is_empty() {
+            let frame = builder.frame(Frame::named(Frame::KERNEL, Some(module)));
+            return builder.call(caller, frame);
+        }
+        addresses.iter().enumerate().rev().fold(caller, |caller, (depth, &address)| {
+            let frame = builder.frame(Frame::Code { module, address: address.wrapping_sub(u64::from(depth > 0)) });
+            builder.call(caller, frame)
+        })
+    }
+
+    fn function(&mut self, builder: &Builder, images: &Images, frame: FrameId) -> Option<(ModuleId, u64)> {
+        *self.functions.entry(frame).or_insert_with(|| match *builder.frame_at(frame) {
+            Frame::Code { module, address } => Some((module, images.table(module)?.function_start(address)?)),
+            Frame::Named(_) => None,
+        })
+    }
+
+    /// The longest start of the first stack whose functions all the others that ended alike start with too.
+    pub(crate) fn common_callers(&mut self, builder: &Builder, images: &Images, stacks: &[StackId]) -> StackId {
+        let tree = builder.stacks();
+        let path = |stack| {
+            let steps = std::iter::successors(Some(stack), |&inner| Some(tree.split(inner)?.0));
+            steps.filter_map(|step| Some((step, tree.split(step)?.1))).collect::<Vec<_>>().into_iter().rev()
+        };
+        let Some((&first, others)) = stacks.split_first() else { return StackEnd::Cut.root() };
+        let mut common: Vec<_> = path(first).collect();
+        for &other in others.iter().filter(|&&other| other != first && tree.end(other) == tree.end(first)) {
+            let shared = common.iter().zip(path(other)).take_while(|&(&(_, ours), (_, theirs))| {
+                ours == theirs
+                    || self
+                        .function(builder, images, ours)
+                        .is_some_and(|f| Some(f) == self.function(builder, images, theirs))
+            });
+            let length = shared.count();
+            common.truncate(length);
+        }
+        common.last().map_or(StackEnd::Cut.root(), |&(stack, _)| stack)
+    }
+}

@@ -1,0 +1,104 @@
+//! Which process and thread a pid and a tid mean at this moment.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use whyslow_perf::Task;
+use whyslow_profile::{Builder, Nanos, Process, ProcessId, Thread, ThreadId};
+
+use crate::kernel_time::KernelTime;
+use crate::space::Space;
+
+/// A thread's last switch, and samples of its teardown, come after its exit record, but not this long after.
+const AFTERLIFE: Nanos = 1_000_000_000;
+
+pub(crate) struct LiveProcess {
+    id: ProcessId,
+    pub(crate) space: Space,
+}
+
+pub(crate) struct LiveThread {
+    pub(crate) id: ThreadId,
+    pub(crate) pid: u32,
+    pub(crate) exited: Option<Nanos>,
+    pub(crate) kernel_time: KernelTime,
+}
+
+#[derive(Default)]
+pub(crate) struct Tasks {
+    processes: FxHashMap<u32, LiveProcess>,
+    pub(crate) threads: FxHashMap<u32, LiveThread>,
+}
+
+fn text(name: &[u8]) -> String {
+    String::from_utf8_lossy(name).into_owned()
+}
+
+impl Tasks {
+    /// The thread and its process, which are added if they are new.
+    pub(crate) fn get(
+        &mut self,
+        builder: &mut Builder,
+        task: Task,
+        time: Nanos,
+    ) -> (&mut LiveThread, &mut LiveProcess) {
+        let process = self.processes.entry(task.pid).or_insert_with(|| LiveProcess {
+            id: builder.process(Process { pid: task.pid, parent: None, name: String::new() }),
+            space: Space::default(),
+        });
+        let thread = self.threads.entry(task.tid).or_insert_with(|| {
+            let thread = Thread { tid: task.tid, process: process.id, name: String::new(), start: time, end: None };
+            LiveThread { id: builder.thread(thread), pid: task.pid, exited: None, kernel_time: KernelTime::default() }
+        });
+        (thread, process)
+    }
+
+    pub(crate) fn is_alive(&self, task: Task) -> bool {
+        self.threads.get(&task.tid).is_some_and(|thread| thread.exited.is_none() && thread.pid == task.pid)
+    }
+
+    /// Starts a thread afresh, and its process too if it is the first: their numbers may have been used before.
+    pub(crate) fn start(&mut self, builder: &mut Builder, task: Task, parent_pid: u32, name: &[u8], time: Nanos) {
+        self.threads.remove(&task.tid);
+        if task.pid == task.tid {
+            let parent = self.processes.get(&parent_pid);
+            let id =
+                builder.process(Process { pid: task.pid, parent: parent.map(|parent| parent.id), name: text(name) });
+            let space = parent.map(|parent| parent.space.clone()).unwrap_or_default();
+            self.processes.insert(task.pid, LiveProcess { id, space });
+        }
+        let id = self.get(builder, task, time).0.id;
+        builder.edit_thread(id).name = text(name);
+    }
+
+    pub(crate) fn name_of(&self, builder: &Builder, task: Task) -> String {
+        self.threads.get(&task.tid).map(|thread| builder.threads()[thread.id].name.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn rename(&mut self, builder: &mut Builder, task: Task, name: &[u8], time: Nanos) {
+        let id = self.get(builder, task, time).0.id;
+        builder.edit_thread(id).name = text(name);
+    }
+
+    pub(crate) fn exec(&mut self, builder: &mut Builder, task: Task, name: &[u8], time: Nanos) {
+        // When another thread calls `exec`, it takes over the number of the first, whose exit has been reported.
+        if !self.is_alive(task) {
+            self.threads.remove(&task.tid);
+        }
+        self.rename(builder, task, name, time);
+        let process = self.get(builder, task, time).1;
+        process.space = Space::default();
+        builder.edit_process(process.id).name = text(name);
+    }
+
+    /// The living threads that `keep` picks.
+    pub(crate) fn living(&self, keep: impl Fn(Task) -> bool) -> Vec<Task> {
+        let living = self.threads.iter().filter(|(_, thread)| thread.exited.is_none());
+        living.map(|(&tid, thread)| Task { pid: thread.pid, tid }).filter(|&task| keep(task)).collect()
+    }
+
+    /// Forgets what ended long ago.
+    pub(crate) fn sweep(&mut self, now: Nanos) {
+        self.threads.retain(|_, thread| thread.exited.is_none_or(|exited| now < exited + AFTERLIFE));
+        let in_use: FxHashSet<u32> = self.threads.values().map(|thread| thread.pid).collect();
+        self.processes.retain(|pid, _| in_use.contains(pid));
+    }
+}

@@ -1,0 +1,58 @@
+//! `export`.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use whyslow_analyze::Analysis;
+use whyslow_formats::folded;
+
+use crate::args::Input;
+use crate::output;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// `root;…;leaf COUNT`, for flame graph tools
+    Folded,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Format,
+    /// The file to write [default: standard output]
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    input: Input,
+}
+
+fn write(analysis: &Analysis<'_>, format: Format, out: impl Write) -> io::Result<()> {
+    let mut out = BufWriter::new(out);
+    match format {
+        Format::Folded => {
+            folded::write(&analysis.names, analysis.costs.iter().map(|(stack, cost)| (stack, cost.samples)), &mut out)?
+        }
+    }
+    out.flush()
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let query = args.input.query()?;
+    let profile = super::load(&args.input.file)?;
+    let analysis = Analysis::new(&profile, &query)?;
+    match args.output.as_deref().filter(|&path| path != Path::new("-")) {
+        None => write(&analysis, args.format, io::stdout().lock())?,
+        Some(path) => {
+            let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+            let is_input = identity(path).is_some_and(|output| Some(output) == identity(&args.input.file));
+            ensure!(!is_input, "{} is the recording itself: choose another name after -o", path.display());
+            let written = File::create(path).and_then(|file| write(&analysis, args.format, file));
+            written.with_context(|| format!("cannot write {}", path.display()))?;
+        }
+    }
+    output::warn(&analysis.warnings(&analysis.summary()));
+    Ok(())
+}

@@ -1,0 +1,27 @@
+//! One module for each command.
+
+pub mod doctor;
+pub mod export;
+pub mod record;
+pub mod report;
+
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use whyslow_profile::{Profile, file};
+
+/// Reads a recording, from standard input if `path` is `-`.
+fn load(path: &Path) -> anyhow::Result<Profile> {
+    let read = match File::open(path) {
+        _ if path == Path::new("-") => file::read(io::stdin().lock()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            bail!("{}: no such file. To make a recording: whyslow ./your-program", path.display())
+        }
+        opened => opened.map_err(Into::into).and_then(|opened| file::read(BufReader::new(opened))),
+    };
+    let mut profile = read.with_context(|| path.display().to_string())?;
+    whyslow_replay::symbolise_unfinished(&mut profile)?;
+    Ok(profile)
+}

@@ -1,0 +1,122 @@
+//! `run` and `record`.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::ArgGroup;
+use whyslow_analyze::{Analysis, Query};
+use whyslow_record::{Ending, Error, Options, Recorded, Session, Target};
+
+use crate::args::{DEFAULT_FILE, seconds};
+use crate::progress::Progress;
+use crate::text::{self, Page, units};
+use crate::{RECORDER_FAILED, complain, views};
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("target").required(true))]
+pub struct Args {
+    /// The file to write; one that is there is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
+    output: PathBuf,
+    /// Attach to this running process and its descendants
+    #[arg(short, long, group = "target")]
+    pid: Option<u32>,
+    /// Record everything on the machine
+    #[arg(long, group = "target")]
+    system: bool,
+    /// With --system: only the cgroup that has this directory
+    #[arg(long, value_name = "PATH", requires = "system", conflicts_with_all = ["pid", "command"])]
+    cgroup: Option<PathBuf>,
+    /// Wait this many seconds before sampling
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    delay: Option<Duration>,
+    /// Sample for this many seconds [default: until the target ends, or Ctrl-C]
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    duration: Option<Duration>,
+    /// Samples per second of CPU time [default: 1000, or 250 by ptrace]
+    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=50_000))]
+    rate: Option<u32>,
+    /// Get whole stacks beyond 64 KB, by stopping threads briefly
+    #[arg(long, conflicts_with = "system")]
+    deep_stacks: bool,
+    /// Leave source lines out of the recording
+    #[arg(long)]
+    no_source: bool,
+    /// The program to run, and its arguments
+    #[arg(value_name = "PROGRAM", group = "target", trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Args {
+    fn options(self) -> Options {
+        let target = match self.pid {
+            Some(pid) => Target::Attach(pid),
+            None if self.system => Target::System(self.cgroup),
+            None => Target::Launch(self.command),
+        };
+        Options {
+            target,
+            output: self.output,
+            delay: self.delay.unwrap_or_default(),
+            duration: self.duration,
+            rate: self.rate,
+            deep_stacks: self.deep_stacks,
+            source: !self.no_source,
+        }
+    }
+}
+
+/// The statuses that a shell gives for a command that it cannot start.
+fn failure_status(error: &Error) -> u8 {
+    match error {
+        Error::Exec { cause, .. } if cause.kind() == io::ErrorKind::NotFound => 127,
+        Error::Exec { .. } => 126,
+        _ => RECORDER_FAILED,
+    }
+}
+
+/// What to say once the file is written. The target owns stdout, so it goes to stderr.
+fn conclude(path: &Path, recorded: Recorded, with_report: bool) -> anyhow::Result<()> {
+    let mut page = Page::for_stderr();
+    if with_report && recorded.ending == Ending::Finished && path.is_file() {
+        let (profile, query) = (super::load(path)?, Query::default());
+        page.blank();
+        views::overview(&Analysis::new(&profile, &query)?, None, &mut page);
+        page.blank();
+    }
+    let name = path.display().to_string();
+    let argument = if name == DEFAULT_FILE { String::new() } else { format!(" {}", text::shell_word(&name)) };
+    let next = if with_report { " --view tree" } else { "" };
+    let (samples, size) = (units::counted(recorded.samples, "sample"), units::bytes(recorded.bytes));
+    page.line(&format!("Saved {name} ({samples}, {size}). Explore it: whyslow report{argument}{next}"));
+    // Nobody may be listening, and that must not change the exit status.
+    let _ = io::stderr().write_all(page.text().as_bytes());
+    Ok(())
+}
+
+pub fn run(args: Args, with_report: bool) -> u8 {
+    let options = args.options();
+    let path = options.output.clone();
+    let mut session = match Session::start(options) {
+        Ok(session) => session,
+        Err(error) => {
+            let status = failure_status(&error);
+            complain(&error.into());
+            return status;
+        }
+    };
+    let mut progress = Progress::default();
+    let recorded = session.record(&mut |status| progress.show(status));
+    drop(progress);
+    let concluded = match recorded {
+        // Whoever started us has been killed, and has moved on.
+        Ok(Recorded { ending: Ending::Abandoned(9), .. }) => Ok(()),
+        Ok(recorded) => conclude(&path, recorded, with_report),
+        Err(error) => Err(error.into()),
+    };
+    let failed = concluded.is_err_and(|error| complain(&error));
+    let status = session.wait();
+    if failed { RECORDER_FAILED } else { status as u8 }
+}

@@ -1,0 +1,41 @@
+//! `report`.
+
+use std::io::{self, BufWriter, Write};
+
+use whyslow_analyze::Analysis;
+
+use crate::args::Input;
+use crate::output::Format;
+use crate::views::{self, Settings, View};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to show [default: the overview that `run` prints; hotspots in JSON and CSV]
+    #[arg(long, value_enum, ignore_case = true)]
+    view: Option<View>,
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    format: Format,
+    /// At most this many rows [default: a screenful as text, otherwise all]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// In tree and callers, leave out branches below this percentage [default: 1 as text, otherwise 0]
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    min_percent: Option<f64>,
+    #[command(flatten)]
+    input: Input,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok().filter(|number| (0.0..=100.0).contains(number));
+    number.ok_or("expected a number from 0 to 100")
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let query = args.input.query()?;
+    let profile = super::load(&args.input.file)?;
+    let analysis = Analysis::new(&profile, &query)?;
+    let min_share = args.min_percent.unwrap_or(if args.format == Format::Text { 1.0 } else { 0.0 }) / 100.0;
+    let mut out = BufWriter::new(io::stdout().lock());
+    views::write(&analysis, args.view, &Settings { format: args.format, limit: args.limit, min_share }, &mut out)?;
+    Ok(out.flush()?)
+}

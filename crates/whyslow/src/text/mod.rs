@@ -1,0 +1,28 @@
+//! Text for people to read in a terminal.
+
+mod page;
+mod shorten;
+mod table;
+pub mod units;
+
+pub use page::{Page, Tone};
+pub use table::{Column, Kind};
+
+/// `text` with its control characters, and those that reorder text, spelled out.
+pub fn plain(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '\t' => out.push(' '),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => out.extend(character.escape_unicode()),
+            _ if character.is_control() => out.extend(character.escape_default()),
+            _ => out.push(character),
+        }
+    }
+    out
+}
+
+/// `word`, quoted if a shell would make something else of it.
+pub fn shell_word(word: &str) -> String {
+    shlex::try_quote(word).map_or_else(|_| plain(word), Into::into)
+}

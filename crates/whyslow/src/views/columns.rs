@@ -1,0 +1,56 @@
+//! Columns that many views have.
+
+use std::path::Path;
+
+use whyslow_analyze::{Figures, Place};
+use whyslow_profile::Unit;
+
+use crate::text::{Column, Kind, units};
+
+/// A path from the working directory, or else its last two parts.
+fn near_path(file: &str) -> String {
+    let path = Path::new(file);
+    let here = std::env::current_dir().ok().filter(|here| here.parent().is_some());
+    let relative = here.and_then(|here| Some(path.strip_prefix(here).ok()?.display().to_string()));
+    relative.unwrap_or_else(|| file.rmatch_indices('/').nth(1).map_or(file, |(at, _)| &file[at + 1..]).to_owned())
+}
+
+/// `file:line`, or the module where there is no line.
+pub fn location(place: &Place) -> String {
+    match (&place.file, place.line) {
+        (Some(file), Some(line)) => format!("{}:{line}", near_path(file)),
+        (Some(file), None) => near_path(file),
+        (None, _) => place.module.clone().filter(|module| !place.function.contains(module)).unwrap_or_default(),
+    }
+}
+
+pub fn amount(value: u64, unit: Unit) -> String {
+    match unit {
+        _ if value == 0 => String::new(),
+        Unit::Nanoseconds => units::time(value),
+        Unit::Bytes => units::bytes(value),
+        Unit::Count => units::count(value),
+    }
+}
+
+/// A share, marked with `~` if it is mostly inferred.
+pub fn share(share: f64, figures: &Figures) -> String {
+    let is_inferred = share > 0.0 && figures.inferred_share > figures.total_share / 2.0;
+    format!("{}{}", if is_inferred { "~" } else { "" }, units::percent(share))
+}
+
+/// Self as a share and as an amount, and total as a share.
+pub fn self_and_total<R>(rows: &[R], figures: fn(&R) -> &Figures) -> [Column; 3] {
+    [
+        Column::new("self", Kind::Number, rows, |row| share(figures(row).self_share, figures(row))),
+        Column::new("", Kind::Number, rows, |row| amount(figures(row).own, figures(row).unit)),
+        Column::new("total", Kind::Number, rows, |row| share(figures(row).total_share, figures(row))),
+    ]
+}
+
+pub fn function_and_line<R>(rows: &[R], place: fn(&R) -> &Place) -> [Column; 2] {
+    [
+        Column::new("function", Kind::Name, rows, |row| place(row).function.clone()),
+        Column::new("where", Kind::Path, rows, |row| location(place(row))),
+    ]
+}

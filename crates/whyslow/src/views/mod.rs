@@ -1,0 +1,102 @@
+//! Each view's rows, and how they look as text.
+
+mod columns;
+mod flat;
+mod overview;
+mod trees;
+
+use std::io::Write;
+
+pub use overview::overview;
+use serde::Serialize;
+use whyslow_analyze::{Analysis, views};
+
+use crate::output::{self, Format};
+use crate::text::{Page, units};
+
+/// Rows of a flat view, and of a tree, when text has no `--limit`.
+const SCREENFUL: usize = 30;
+const TREE_ROWS: usize = 200;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum View {
+    /// Time by function
+    Hotspots,
+    /// Time by line of your own code, with the library and kernel code that it calls
+    Own,
+    /// Time by source line
+    Lines,
+    /// Who calls whom, from the top down
+    Tree,
+    /// Who calls the hot functions, or those of --focus
+    Callers,
+    /// Time by executable and library
+    Modules,
+}
+
+pub struct Settings {
+    pub format: Format,
+    pub limit: Option<usize>,
+    pub min_share: f64,
+}
+
+struct Printer<'a> {
+    analysis: &'a Analysis<'a>,
+    settings: &'a Settings,
+    out: &'a mut dyn Write,
+}
+
+impl Printer<'_> {
+    fn print<R: Serialize + Default>(
+        self,
+        rows: &[R],
+        text_rows: usize,
+        show: fn(&[R], &mut Page),
+    ) -> anyhow::Result<()> {
+        let Settings { format, limit, .. } = *self.settings;
+        let summary = self.analysis.summary();
+        let warnings = self.analysis.warnings(&summary);
+        let shown =
+            &rows[..rows.len().min(limit.unwrap_or(if format == Format::Text { text_rows } else { usize::MAX }))];
+        if format != Format::Text {
+            return output::write_data(format, &summary, shown, &warnings, self.out);
+        }
+        let mut page = Page::for_stdout();
+        overview::headline(&summary, &mut page);
+        page.blank();
+        if rows.is_empty() {
+            page.line("Nothing to show in this view.");
+        }
+        show(shown, &mut page);
+        if shown.len() < rows.len() {
+            page.item(
+                ("  … ", crate::text::Tone::Faint),
+                &format!("{} more: raise --limit", units::count((rows.len() - shown.len()) as u64)),
+            );
+        }
+        overview::footer(&warnings, &mut page);
+        Ok(self.out.write_all(page.text().as_bytes())?)
+    }
+}
+
+pub fn write(
+    analysis: &Analysis<'_>,
+    view: Option<View>,
+    settings: &Settings,
+    out: &mut dyn Write,
+) -> anyhow::Result<()> {
+    if view.is_none() && settings.format == Format::Text {
+        let mut page = Page::for_stdout();
+        overview(analysis, settings.limit, &mut page);
+        return Ok(out.write_all(page.text().as_bytes())?);
+    }
+    let printer = Printer { analysis, settings, out };
+    match view.unwrap_or(View::Hotspots) {
+        View::Hotspots => printer.print(&views::hotspots::rows(analysis), SCREENFUL, flat::hotspots),
+        View::Own => printer.print(&views::own::rows(analysis), SCREENFUL, flat::own),
+        View::Lines => printer.print(&views::lines::rows(analysis), SCREENFUL, flat::lines),
+        View::Tree => printer.print(&views::tree::rows(analysis, settings.min_share), TREE_ROWS, trees::tree),
+        View::Callers => printer.print(&views::callers::rows(analysis, settings.min_share), TREE_ROWS, trees::callers),
+        View::Modules => printer.print(&views::modules::rows(analysis), SCREENFUL, flat::modules),
+    }
+}

@@ -1,0 +1,82 @@
+//! What `run` prints, and the lines around every other view.
+
+use whyslow_analyze::views::{hotspots, own};
+use whyslow_analyze::{Analysis, Summary};
+use whyslow_profile::{Scope, Source};
+
+use super::flat;
+use crate::text::{Page, units};
+
+const FUNCTIONS: usize = 12;
+const LINES: usize = 6;
+/// Rows below this share are noise in an overview.
+const LEAST_SHARE: f64 = 0.005;
+
+fn what_ran(summary: &Summary) -> String {
+    let first = summary.command.first().map(String::as_str);
+    let program = first.and_then(|word| word.rsplit('/').next()).unwrap_or("The program");
+    let wall = units::time(summary.wall_ns);
+    match (summary.scope, first) {
+        (Scope::System, Some(cgroup)) => format!("In {wall}, the cgroup {cgroup}"),
+        (Scope::System, None) => format!("In {wall}, the system"),
+        (Scope::Launch, _) if summary.is_whole_run => format!("{program} ran for {wall} and"),
+        _ => format!("In {wall}, {program}"),
+    }
+}
+
+pub fn headline(summary: &Summary, page: &mut Page) {
+    let cpu = summary.cpu_ns.unwrap_or(0);
+    let busy = cpu as f64 / summary.wall_ns.max(1) as f64;
+    let cores =
+        summary.usable_cores.map_or_else(String::new, |cores| format!(" of {}", (cores * 100.0).round() / 100.0));
+    page.heading(&match summary.samples {
+        0 => format!("{} used too little CPU to be sampled.", what_ran(summary)),
+        _ => format!("{} used {} of CPU: {busy:.2}{cores} cores busy.", what_ran(summary), units::time(cpu)),
+    });
+
+    let source = match summary.source {
+        Source::PerfEvents => " by perf events",
+        Source::Ptrace => " by ptrace",
+        Source::Unknown => "",
+    };
+    let rate = summary.rate_hz.map_or_else(String::new, |rate| format!(" at {rate:.0} Hz"));
+    let mut facts = vec![format!("{}{source}{rate}", units::counted(summary.samples, "sample"))];
+    facts.extend((summary.processes > 1).then(|| units::counted(summary.processes as u64, "process")));
+    facts.extend((summary.threads > summary.processes).then(|| units::counted(summary.threads as u64, "thread")));
+    let complete = summary.complete_stack_share.map(|share| (share * 1000.0).floor() / 10.0);
+    facts.extend(complete.map(|percent| format!("{percent}% of stacks complete")));
+    facts.extend(summary.exit_status.filter(|&status| status != 0).map(|status| format!("exit status {status}")));
+    page.aside(&format!("{}.", facts.join(", ")));
+}
+
+pub fn footer(warnings: &[String], page: &mut Page) {
+    if !warnings.is_empty() {
+        page.blank();
+        page.warnings(warnings);
+    }
+}
+
+pub fn overview(analysis: &Analysis<'_>, limit: Option<usize>, page: &mut Page) {
+    let summary = analysis.summary();
+    headline(&summary, page);
+
+    let mut functions = hotspots::rows(analysis);
+    functions.retain(|row| row.figures.self_share >= LEAST_SHARE);
+    functions.truncate(limit.unwrap_or(FUNCTIONS));
+    let mut lines = own::rows(analysis);
+    lines.retain(|row| row.figures.self_share >= 2.0 * LEAST_SHARE);
+    lines.truncate(limit.unwrap_or(LINES));
+
+    if !functions.is_empty() {
+        page.blank();
+        page.heading("Hottest functions");
+        flat::hotspots(&functions, page);
+    }
+    // Without lines or calls into libraries, this would only repeat the table above.
+    if lines.iter().any(|row| row.place.line.is_some() || row.mostly_in.is_some()) {
+        page.blank();
+        page.heading("Your code, with the library and kernel time that it causes");
+        flat::own(&lines, page);
+    }
+    footer(&analysis.warnings(&summary), page);
+}
