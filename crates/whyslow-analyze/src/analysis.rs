@@ -153,7 +153,8 @@ impl<'a> Analysis<'a> {
             own: own.weight,
             total: total.weight,
             unit: self.unit,
-            inferred_share: self.share(total.inferred),
+            inferred_self_share: self.share(own.inferred),
+            inferred_total_share: self.share(total.inferred),
         }
     }
 

@@ -69,6 +69,8 @@ pub struct Figures {
     pub total: u64,
     /// The weight's unit.
     pub unit: Unit,
+    /// The part of `self_share` that is here by inference.
+    pub inferred_self_share: f64,
     /// The part of `total_share` that is here by inference.
-    pub inferred_share: f64,
+    pub inferred_total_share: f64,
 }

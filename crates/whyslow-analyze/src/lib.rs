@@ -11,4 +11,5 @@ mod warnings;
 
 pub use analysis::{Analysis, Query, QueryError};
 pub use cost::{Cost, Figures, Place};
+pub use own::Code;
 pub use summary::Summary;

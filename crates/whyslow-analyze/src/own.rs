@@ -1,7 +1,8 @@
 //! Which code is the user's own: not the system's, not a standard library's, not a package manager's.
 
 use regex::Regex;
-use whyslow_profile::{Module, ModuleKind, Names, Profile, Site, SiteId, StackId, Table};
+use serde::Serialize;
+use whyslow_profile::{Module, ModuleKind, Name, Names, Profile, Site, SiteId, StackId, Table};
 
 /// Where distributions, toolchains and package managers keep libraries and their sources.
 const FOREIGN_STARTS: [&str; 8] =
@@ -76,15 +77,27 @@ fn is_foreign_path(path: &str) -> bool {
     FOREIGN_STARTS.iter().any(|start| path.starts_with(start)) || FOREIGN_PARTS.iter().any(|part| path.contains(part))
 }
 
-fn is_foreign_module(module: &Module) -> bool {
+/// Whose code a function is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Code {
+    /// The user's.
+    Own,
+    /// A language's standard library or runtime, or a dependency that was compiled in.
+    Standard,
+    /// Another shared library, the kernel, or a stand-in.
+    #[default]
+    Other,
+}
+
+fn module_code(module: &Module) -> Code {
+    let name = module.name();
     match module.kind {
-        ModuleKind::Executable | ModuleKind::Anonymous => false,
-        ModuleKind::Vdso | ModuleKind::Kernel => true,
-        ModuleKind::Library | ModuleKind::Unreadable => {
-            let name = module.name();
-            is_foreign_path(&String::from_utf8_lossy(&module.path))
-                || RUNTIME_MODULES.iter().any(|start| name.starts_with(start))
-        }
+        ModuleKind::Executable | ModuleKind::Anonymous => Code::Own,
+        ModuleKind::Vdso | ModuleKind::Kernel => Code::Other,
+        _ if RUNTIME_MODULES.iter().any(|start| name.starts_with(start)) => Code::Standard,
+        _ if is_foreign_path(&String::from_utf8_lossy(&module.path)) => Code::Other,
+        _ => Code::Own,
     }
 }
 
@@ -101,45 +114,53 @@ fn is_foreign_name(name: &str) -> bool {
         || name.ends_with("@plt")
 }
 
+fn guess(site: &Site<'_>, name: &Name<'_>, module: Code) -> Code {
+    let is_foreign = match site.file.filter(|file| file.contains('/')) {
+        // A build of glibc records relative paths, and a build of the user's own seldom does.
+        Some(file) => is_foreign_path(file) || (!file.starts_with('/') && is_foreign_name(&name.function)),
+        None => is_foreign_name(&name.function),
+    };
+    match module {
+        _ if !name.is_real && name.function.starts_with('[') => Code::Other,
+        Code::Own if is_foreign => Code::Standard,
+        module => module,
+    }
+}
+
 pub(crate) struct Ownership {
-    is_own: Table<SiteId, bool>,
+    code: Table<SiteId, Code>,
     /// Each stack's innermost line of the user's own.
     innermost: Table<StackId, Option<SiteId>>,
 }
 
 impl Ownership {
     pub(crate) fn new(profile: &Profile, names: &Names<'_>, pattern: Option<&Regex>) -> Self {
-        let foreign_modules = profile.modules.map(is_foreign_module);
-        let guess = |site: &Site<'_>| {
+        let modules = profile.modules.map(|module| (module_code(module), String::from_utf8_lossy(&module.path)));
+        let code = names.sites.map(|site| {
             let name = &names.functions[site.name];
-            let is_stand_in = !name.is_real && name.function.starts_with('[');
-            let is_foreign_code = match site.file.filter(|file| file.contains('/')) {
-                // A build of glibc records relative paths, and a build of the user's own seldom does.
-                Some(file) => is_foreign_path(file) || (!file.starts_with('/') && is_foreign_name(&name.function)),
-                None => is_foreign_name(&name.function),
-            };
-            !is_stand_in && !is_foreign_code && !name.module.is_some_and(|module| foreign_modules[module])
-        };
-        let is_own = names.sites.map(|site| match pattern {
-            None => guess(site),
-            Some(pattern) => {
-                let name = &names.functions[site.name];
-                let module = name.module.map(|module| String::from_utf8_lossy(&profile.modules[module].path));
-                [Some(&*name.function), site.file, module.as_deref()]
-                    .into_iter()
-                    .flatten()
-                    .any(|text| pattern.is_match(text))
+            let (module, path) = name.module.map(|module| (modules[module].0, &*modules[module].1)).unzip();
+            let texts = [Some(&*name.function), site.file, path];
+            let is_picked = pattern.map(|pattern| texts.into_iter().flatten().any(|text| pattern.is_match(text)));
+            match (is_picked, guess(site, name, module.unwrap_or(Code::Own))) {
+                (Some(true), _) => Code::Own,
+                (Some(false), Code::Own) => Code::Other,
+                (_, guessed) => guessed,
             }
         });
         let mut innermost = Table::filled(profile.stacks.count(), None);
         for (stack, caller, frame) in profile.stacks.iter() {
-            innermost[stack] = names.of(frame).iter().copied().rfind(|&site| is_own[site]).or(innermost[caller]);
+            innermost[stack] =
+                names.of(frame).iter().copied().rfind(|&site| code[site] == Code::Own).or(innermost[caller]);
         }
-        Self { is_own, innermost }
+        Self { code, innermost }
+    }
+
+    pub(crate) fn code(&self, site: SiteId) -> Code {
+        self.code[site]
     }
 
     pub(crate) fn is_own(&self, site: SiteId) -> bool {
-        self.is_own[site]
+        self.code[site] == Code::Own
     }
 
     /// A stack's innermost line in the user's own code. Failing that, its innermost named one, or just its innermost.

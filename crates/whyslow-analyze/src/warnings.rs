@@ -84,7 +84,7 @@ impl Analysis<'_> {
     }
 
     fn about_kernel(&self, summary: &Summary) -> Vec<String> {
-        let is_unsampled = |site| self.names.name(site).function == Frame::UNSAMPLED;
+        let is_unsampled = |site| self.names.name(site).function.ends_with(Frame::UNSAMPLED);
         let unsampled =
             self.costly_stacks().filter(|&(stack, _)| self.names.outward(stack).next().is_some_and(is_unsampled));
         let unsampled = self.share(unsampled.map(|(_, cost)| cost.weight).sum());

@@ -79,8 +79,8 @@ pub struct NamedFrame {
 impl Frame {
     /// Stands for kernel code whose own frames were withheld.
     pub const KERNEL: &str = "[kernel]";
-    /// Stands for CPU time that was measured but that no sample fell into.
-    pub const UNSAMPLED: &str = "[too short to sample]";
+    /// Ends the name of a stand-in for CPU time that was measured, but that no sample fell into.
+    pub const UNSAMPLED: &str = ": too short to sample]";
 
     /// A frame that has only a name.
     pub fn named(function: &str, module: Option<ModuleId>) -> Self {

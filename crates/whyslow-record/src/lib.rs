@@ -12,6 +12,7 @@ mod options;
 mod output;
 mod perf;
 mod proc;
+mod punctual;
 mod sampler;
 mod session;
 mod shield;

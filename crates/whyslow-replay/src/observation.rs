@@ -71,6 +71,8 @@ pub enum What {
     Fault(Box<Capture>),
     /// The thread was stopped to be sampled, having used this many periods of CPU time since the last stop.
     Stop(u32, Box<Capture>),
+    /// The target has ended, and it and its descendants used this much CPU time, some of it in threads never seen.
+    FamilyTime(u64),
     /// Samples on this CPU were dropped since its last one: this many, or 0 if the count comes later.
     LostSamples(u16, u64),
     /// This many records of mappings, threads and switches were dropped.

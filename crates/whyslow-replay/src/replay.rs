@@ -110,6 +110,11 @@ impl Replay {
                 let stack = self.whole_stack(user, &capture);
                 (0..periods).for_each(|_| self.sample(thread, stack, time, None, Basis::Interrupt));
             }
+            What::FamilyTime(total) => {
+                let thread = tasks.get(builder, task, time).0.id;
+                let missed = (total / settings.period).saturating_sub(self.samples);
+                (0..missed).for_each(|nth| self.stand_in(thread, "threads and children", time / missed * nth));
+            }
             What::LostSamples(cpu, count) => {
                 self.progress.lost_samples += count;
                 self.losses.push((cpu, self.last_ticks.get(&cpu).copied().unwrap_or(0)..time));
@@ -164,10 +169,15 @@ impl Replay {
         self.unsampled += thread.kernel_time.take_remainder();
         while self.unsampled >= self.settings.period {
             self.unsampled -= self.settings.period;
-            let frame = self.builder.frame(Frame::named(Frame::UNSAMPLED, None));
-            let stack = self.builder.stack(StackEnd::Cut, [frame]);
-            self.sample(id, stack, time.saturating_sub(1), None, Basis::Inferred);
+            let name = self.builder.threads()[id].name.clone();
+            self.stand_in(id, &name, time.saturating_sub(1));
         }
+    }
+
+    fn stand_in(&mut self, thread: ThreadId, whose: &str, time: Nanos) {
+        let frame = self.builder.frame(Frame::named(&format!("[{whose}{}", Frame::UNSAMPLED), None));
+        let stack = self.builder.stack(StackEnd::Cut, [frame]);
+        self.sample(thread, stack, time, None, Basis::Inferred);
     }
 
     fn user_stack(&mut self, task: Task, capture: &Capture, time: Nanos) -> (ThreadId, StackId) {

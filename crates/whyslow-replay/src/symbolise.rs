@@ -67,10 +67,15 @@ pub(crate) fn jobs<'a>(
         outward.next().inspect(|leaf| frames[leaf.index()].1.own += count);
         outward.next().inspect(|caller| frames[caller.index()].1.callee += count);
     }
+    let all_samples = counts.0.iter().sum();
     let mut wanted: BTreeMap<ModuleId, Wanted> = BTreeMap::new();
     for (frame, heat) in frames {
         if let Frame::Code { module, address } = *frame {
-            wanted.entry(module).or_default().addresses.push((address, heat));
+            wanted
+                .entry(module)
+                .or_insert_with(|| Wanted { addresses: Vec::new(), all_samples })
+                .addresses
+                .push((address, heat));
         }
     }
     wanted.into_iter().map(|(module, wanted)| Job { module, origin: origin(module), wanted }).collect()

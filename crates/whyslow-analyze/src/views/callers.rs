@@ -4,10 +4,10 @@
 
 use std::collections::BTreeMap;
 
-use whyslow_profile::{Id, NameId, SiteId, StackId};
+use whyslow_profile::{Frame, Id, NameId, SiteId, StackId};
 
 pub use super::tree::Row;
-use crate::{Analysis, Cost, Place};
+use crate::{Analysis, Code, Cost, Place};
 
 /// Paths that are rarer than this are never listed: there can be as many rows as stacks times their depth.
 const LEAST_SHARE: f64 = 0.0001;
@@ -87,13 +87,14 @@ pub fn rows(analysis: &Analysis<'_>, min_share: f64) -> Vec<Row> {
                 depth,
                 place: Place { function: marker.into(), ..Place::default() },
                 figures,
+                code: Code::Other,
             }));
             continue;
         };
-        rows.push(Row { depth, place: analysis.place(site), figures });
+        rows.push(Row { depth, place: analysis.place(site), figures, code: analysis.ownership().code(site) });
         let name = names.sites[site].name;
         let callers = group.into_iter().map(|climber| climber.climb_while(analysis, |at| at == name));
-        if names.functions[name].function != whyslow_profile::Frame::UNSAMPLED {
+        if !names.functions[name].function.ends_with(Frame::UNSAMPLED) {
             to_visit.extend(branches(analysis, callers, min_share).into_iter().map(|group| (group, depth + 1)));
         }
     }

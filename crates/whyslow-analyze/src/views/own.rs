@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use whyslow_profile::{NameId, SiteId};
 
-use crate::{Analysis, Cost, Figures, Place};
+use crate::{Analysis, Code, Cost, Figures, Place};
 
 /// A line.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -18,6 +18,8 @@ pub struct Row {
     pub figures: Figures,
     /// The foreign function, called from this line, that takes more than half of self, if one does.
     pub mostly_in: Option<String>,
+    /// Whose code it is. A stack with none of the user's is charged to its innermost named function.
+    pub code: Code,
     /// The line's text.
     pub source: Option<String>,
 }
@@ -42,6 +44,7 @@ pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
             figures: analysis.figures(charged, totals[site].total),
             mostly_in: (callees.into_iter().find(|&(_, weight)| weight > charged.weight / 2))
                 .map(|(callee, _)| names.functions[callee].function.to_string()),
+            code: analysis.ownership().code(site),
             source: analysis.source(site),
         })
         .collect();

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use whyslow_profile::{NameId, SiteId, StackId, Table};
 
-use crate::{Analysis, Cost, Figures, Place};
+use crate::{Analysis, Code, Cost, Figures, Place};
 
 /// A function, reached by one path.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -17,6 +17,8 @@ pub struct Row {
     /// Its cost on this path.
     #[serde(flatten)]
     pub figures: Figures,
+    /// Whose code it is.
+    pub code: Code,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -97,7 +99,8 @@ pub fn rows(analysis: &Analysis<'_>, min_share: f64) -> Vec<Row> {
             (_, Some((site, _))) => analysis.place(site),
             _ => continue,
         };
-        rows.push(Row { depth, place, figures: analysis.figures(node.own, totals[index]) });
+        let code = node.line.map(|(site, _)| analysis.ownership().code(site)).unwrap_or_default();
+        rows.push(Row { depth, place, figures: analysis.figures(node.own, totals[index]), code });
     }
     rows
 }

@@ -13,10 +13,18 @@ use super::{Heat, Wanted, names};
 use crate::unwind::Cfi;
 use crate::{Image, arch};
 
-/// A function's code and whole line table are saved from this many samples: fewer tell nothing about instructions.
-const HOT_OWN_SAMPLES: u64 = 5;
-/// The same for a function whose callees have the samples, since a slow call shows in the function that it enters.
-const HOT_CALLEE_SAMPLES: u64 = 50;
+/// Whether to save a function's code and whole line table. Samples tell something about its instructions only if there
+/// are several, and not too few for its size; a slow call shows as samples in the function that it enters.
+fn is_hot(bytes: u64, heat: Heat, all_samples: u64) -> bool {
+    const LEAST_SAMPLES: u64 = 5;
+    const BYTES_PER_SAMPLE: u64 = 128;
+    /// How many of a callee's samples count as one of the function's own.
+    const CALLEE_SAMPLES: u64 = 10;
+    /// A function with one sample in this many is saved whatever its size.
+    const PROMINENT: u64 = 33;
+    let samples = heat.own + heat.callee / CALLEE_SAMPLES;
+    samples >= LEAST_SAMPLES && (bytes <= samples * BYTES_PER_SAMPLE || heat.own * PROMINENT >= all_samples)
+}
 
 /// A contiguous piece of a function.
 struct Piece {
@@ -66,7 +74,8 @@ impl<'a> Collector<'a> {
             let piece = self.piece(first);
             let inside = addresses.range(first..piece.addresses.end);
             let (own, callee) = inside.clone().fold((0, 0), |sum, (_, heat)| (sum.0 + heat.own, sum.1 + heat.callee));
-            let hot = (own >= HOT_OWN_SAMPLES || callee >= HOT_CALLEE_SAMPLES) && piece.bounded;
+            let size = piece.addresses.end - piece.addresses.start;
+            let hot = piece.bounded && is_hot(size, Heat { own, callee }, wanted.all_samples);
             match self.image.bytes_at(&piece.addresses).filter(|_| hot && piece.addresses.start >= done) {
                 Some(bytes) => self.cover_code(&piece, bytes),
                 None => inside.for_each(|(&address, _)| self.cover(&piece, address, 1)),
@@ -99,7 +108,9 @@ impl<'a> Collector<'a> {
     }
 
     fn file(&mut self, path: &str) -> FileId {
-        FileId::at(self.files.get_index_of(path).unwrap_or_else(|| self.files.insert_full(path.to_owned()).0))
+        // Each unit spells a header's path from its own directory.
+        let cleaned = || path_clean::clean(path).to_string_lossy().into_owned();
+        FileId::at(self.files.get_index_of(path).unwrap_or_else(|| self.files.insert_full(cleaned()).0))
     }
 
     /// Plain names repeat across files, so there the file is part of a function's identity.

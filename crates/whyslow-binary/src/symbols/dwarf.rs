@@ -36,16 +36,19 @@ fn sections<'a, 'f>(
     name: fn(SectionId) -> Option<&'static str>,
 ) -> impl FnMut(SectionId) -> gimli::Result<Slice<'a>> + 'f {
     move |id| {
-        // These describe variables, types and macros, and can be as large as all the rest.
-        use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
-        let unused = matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
-        let section = name(id).filter(|_| !unused).and_then(|name| elf.section_by_name(name));
+        let section = name(id).and_then(|name| elf.section_by_name(name));
         let bytes = match section.and_then(|section| section.uncompressed_data().ok()).unwrap_or_default() {
             Cow::Borrowed(bytes) => bytes,
             Cow::Owned(bytes) => &**arena.alloc(Bytes::Owned(bytes)),
         };
         Ok(EndianSlice::new(bytes, LittleEndian))
     }
+}
+
+/// Leaves out what describes variables, types and macros, which can be as large as all the rest.
+fn needed(id: SectionId) -> Option<&'static str> {
+    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
+    (!matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)).then(|| id.name())
 }
 
 fn keep(bytes: Bytes, arena: &Arena<Bytes>) -> Option<object::File<'_>> {
@@ -58,9 +61,9 @@ impl<'a> DebugInfo<'a> {
         if !elf.has_debug_symbols() {
             return None;
         }
-        let mut dwarf = Dwarf::load(sections(elf, arena, |id| Some(id.name()))).ok()?;
+        let mut dwarf = Dwarf::load(sections(elf, arena, needed)).ok()?;
         if let Some(shared) = debug_files::supplementary(image, elf, path).and_then(|file| keep(file.bytes, arena)) {
-            dwarf.load_sup(sections(&shared, arena, |id| Some(id.name()))).ok()?;
+            dwarf.load_sup(sections(&shared, arena, needed)).ok()?;
         }
         dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
         let package = image.places(&image.path().with_added_extension("dwp")).iter().find_map(|path| {

@@ -24,6 +24,8 @@ use table::SymbolTable;
 pub struct Wanted {
     /// Every frame's address, with how much time was spent there.
     pub addresses: Vec<(u64, Heat)>,
+    /// The number of samples in the whole profile.
+    pub all_samples: u64,
 }
 
 /// How many samples a frame is the innermost of, or the direct caller of the innermost.

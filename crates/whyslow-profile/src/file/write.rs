@@ -7,8 +7,11 @@ use zstd::bulk::Compressor;
 use super::{Header, MAGIC, MAX_CHUNK_BYTES, VERSION, codec};
 use crate::Chunk;
 
-/// zstd's default: higher levels gain a few percent here, and cost the recorder several times the CPU.
+/// zstd's default: on events, higher levels gain a few percent and cost the recorder several times the CPU.
 const LEVEL: i32 = 3;
+/// Names and source are written once, are most of a short recording, and repay the effort unless they are huge.
+const TEXT_LEVEL: i32 = 13;
+const HUGE_TEXT_BYTES: usize = 1 << 20;
 
 /// Writes a recording. It buffers nothing: what [`Writer::write`] accepted survives the writer's death.
 pub struct Writer<W> {
@@ -28,6 +31,8 @@ impl<W: Write> Writer<W> {
     /// Appends a chunk.
     pub fn write(&mut self, chunk: &Chunk) -> io::Result<()> {
         let (kind, bytes) = codec::encode(chunk).map_err(io::Error::other)?;
+        let is_text = matches!(chunk, Chunk::Symbols(..) | Chunk::Source(_)) && bytes.len() < HUGE_TEXT_BYTES;
+        self.compressor.set_compression_level(if is_text { TEXT_LEVEL } else { LEVEL })?;
         self.write_raw(kind, 0, &bytes)
     }
 

@@ -49,6 +49,7 @@ pub(crate) struct Status {
     /// The thread that traces it, or 0.
     pub(crate) tracer: u32,
     pub(crate) switches: Switches,
+    pub(crate) has_memory: bool,
 }
 
 impl Status {
@@ -68,6 +69,7 @@ impl Status {
                 (b"State:", value) => status.state = *value.first()?,
                 (b"Tgid:", value) => status.pid = number(value)?,
                 (b"PPid:", value) => status.parent = number(value)?,
+                (b"VmSize:", _) => status.has_memory = true,
                 (b"TracerPid:", value) => status.tracer = number(value)?,
                 (b"voluntary_ctxt_switches:", value) => status.switches.voluntary = number(value)?,
                 (b"nonvoluntary_ctxt_switches:", value) => status.switches.forced = number(value)?,

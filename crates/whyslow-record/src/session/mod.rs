@@ -101,6 +101,7 @@ impl Session {
             origin,
             batch,
         };
+        crate::punctual::shorten_time_slice();
         if delay == 0 {
             session.sampler.start(&mut session.batch);
         }

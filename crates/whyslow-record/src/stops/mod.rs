@@ -13,12 +13,14 @@ mod x86_64;
 use std::collections::BTreeMap;
 
 use nix::sys::prctl;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use rustc_hash::FxHashMap;
 use whyslow_perf::Task;
 use whyslow_profile::Source;
 use whyslow_replay::{Observation, Ticks, What};
 
-use crate::clock::{self, SECOND};
+use crate::clock::{self, MICROSECOND, SECOND};
 use crate::launch::WaitStatus;
 use crate::proc::{self, ThreadFiles};
 use crate::sampler::{Method, Sampler};
@@ -46,6 +48,9 @@ pub(crate) struct StopSampler {
     stack_bytes: u64,
     /// Whether we launched the target, and so adopt its orphans.
     is_parent: bool,
+    /// The target, if we sample it from its start.
+    whole_run_of: Option<u32>,
+    last_exit: u64,
     threads: BTreeMap<u32, Thread>,
     processes: FxHashMap<u32, Process>,
     newcomers: Newcomers,
@@ -79,6 +84,8 @@ impl StopSampler {
             period: options.period(DEFAULT_RATE),
             stack_bytes: if options.deep_stacks { DEEP_STACK_BYTES } else { STACK_BYTES },
             is_parent,
+            whole_run_of: (is_parent && options.delay.is_zero()).then_some(pid),
+            last_exit: now,
             threads: BTreeMap::new(),
             processes: FxHashMap::default(),
             newcomers: Newcomers::new(now),
@@ -106,7 +113,8 @@ impl StopSampler {
     fn remove(&mut self, tid: u32, out: &mut Vec<Observation>) {
         let Some(mut thread) = self.threads.remove(&tid) else { return };
         let task = thread.files().task;
-        out.push(Observation { time: clock::now(), task, what: What::Exit });
+        self.last_exit = clock::now();
+        out.push(Observation { time: self.last_exit, task, what: What::Exit });
         self.processes.entry(task.pid).and_modify(|process| process.threads -= 1);
         if self.processes.get(&task.pid).is_some_and(|process| process.threads == 0) {
             self.processes.remove(&task.pid);
@@ -193,7 +201,13 @@ impl Sampler for StopSampler {
         !self.threads.is_empty() || (self.is_parent && WaitStatus::any_child())
     }
 
-    fn stop(&mut self, _: &mut Vec<Observation>) {
+    fn stop(&mut self, out: &mut Vec<Observation>) {
+        if let Some(pid) = self.whole_run_of.filter(|_| self.threads.is_empty())
+            && let Ok(usage) = getrusage(UsageWho::RUSAGE_CHILDREN)
+        {
+            let total = (usage.user_time() + usage.system_time()).num_microseconds() as u64 * MICROSECOND;
+            out.push(Observation { time: self.last_exit, task: Task { pid, tid: pid }, what: What::FamilyTime(total) });
+        }
         self.sampling = false;
         self.patience_ends = clock::now() + SECOND;
     }

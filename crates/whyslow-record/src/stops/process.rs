@@ -78,10 +78,13 @@ impl Process {
         time: u64,
         out: &mut Vec<Observation>,
     ) -> Vec<StackCopy> {
-        if self.maps.code_at(pc).is_none() || self.maps.stack_end(sp).is_none() {
+        if self.maps.code_at(pc).is_none() {
             self.refresh(task, time, 5, out);
         }
-        let copy = |sp| {
+        let mut copy = |sp| {
+            if self.maps.stack_end(sp).is_none() {
+                self.refresh(task, time, 5, out);
+            }
             let length = self.maps.stack_end(sp).map_or(64 << 10, |end| end - sp);
             proc::copy_memory(task.tid, sp, length.min(limit) as usize)
         };

@@ -122,11 +122,14 @@ impl Thread {
                 self.read_status(time, context).map(|_| false)
             }
             None => {
-                self.read_status(time, context)?;
-                let name = String::from_utf8_lossy(&self.name);
-                context
-                    .out
-                    .push(note(format!("{name} could not be sampled: it is setuid, or has made itself undumpable.")));
+                // A process that is exiting is unreadable too, but has no memory left.
+                let status = self.read_status(time, context)?;
+                if status.has_memory && self.files.activity().is_none() && self.files.status()?.has_memory {
+                    let name = String::from_utf8_lossy(&self.name);
+                    context.out.push(note(format!(
+                        "{name} could not be sampled: it is setuid, or has made itself undumpable."
+                    )));
+                }
                 Some(false)
             }
         }

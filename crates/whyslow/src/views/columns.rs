@@ -15,12 +15,21 @@ fn near_path(file: &str) -> String {
     relative.unwrap_or_else(|| file.rmatch_indices('/').nth(1).map_or(file, |(at, _)| &file[at + 1..]).to_owned())
 }
 
+/// A module's name without its version, or the hash that Cargo adds.
+fn library(module: &str) -> String {
+    let Some((stem, _version)) = module.split_once(".so") else { return module.to_owned() };
+    let is_hash = |text: &str| text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    format!("{}.so", stem.rsplit_once('-').filter(|(_, end)| is_hash(end)).map_or(stem, |(name, _)| name))
+}
+
 /// `file:line`, or the module where there is no line.
 pub fn location(place: &Place) -> String {
     match (&place.file, place.line) {
         (Some(file), Some(line)) => format!("{}:{line}", near_path(file)),
         (Some(file), None) => near_path(file),
-        (None, _) => place.module.clone().filter(|module| !place.function.contains(module)).unwrap_or_default(),
+        (None, _) => {
+            place.module.as_deref().filter(|module| !place.function.contains(module)).map(library).unwrap_or_default()
+        }
     }
 }
 
@@ -34,17 +43,26 @@ pub fn amount(value: u64, unit: Unit) -> String {
 }
 
 /// A share, marked with `~` if it is mostly inferred.
-pub fn share(share: f64, figures: &Figures) -> String {
-    let is_inferred = share > 0.0 && figures.inferred_share > figures.total_share / 2.0;
-    format!("{}{}", if is_inferred { "~" } else { "" }, units::percent(share))
+pub fn share(share: f64, inferred: f64) -> String {
+    format!("{}{}", if inferred > share / 2.0 { "~" } else { "" }, units::percent(share))
+}
+
+pub fn self_share(figures: &Figures) -> String {
+    share(figures.self_share, figures.inferred_self_share)
+}
+
+pub fn total_share(figures: &Figures) -> String {
+    // Whoever really called the kernel, the functions that nearly every stack passes through did.
+    let is_trunk = figures.total_share > 0.95 && figures.self_share < 0.5;
+    share(figures.total_share, if is_trunk { 0.0 } else { figures.inferred_total_share })
 }
 
 /// Self as a share and as an amount, and total as a share.
 pub fn self_and_total<R>(rows: &[R], figures: fn(&R) -> &Figures) -> [Column; 3] {
     [
-        Column::new("self", Kind::Number, rows, |row| share(figures(row).self_share, figures(row))),
+        Column::new("self", Kind::Number, rows, |row| self_share(figures(row))),
         Column::new("", Kind::Number, rows, |row| amount(figures(row).own, figures(row).unit)),
-        Column::new("total", Kind::Number, rows, |row| share(figures(row).total_share, figures(row))),
+        Column::new("total", Kind::Number, rows, |row| total_share(figures(row))),
     ]
 }
 

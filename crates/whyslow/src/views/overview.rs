@@ -1,7 +1,7 @@
 //! What `run` prints, and the lines around every other view.
 
 use whyslow_analyze::views::{hotspots, own};
-use whyslow_analyze::{Analysis, Summary};
+use whyslow_analyze::{Analysis, Code, Summary};
 use whyslow_profile::{Scope, Source};
 
 use super::flat;
@@ -11,6 +11,8 @@ const FUNCTIONS: usize = 12;
 const LINES: usize = 6;
 /// Rows below this share are noise in an overview.
 const LEAST_SHARE: f64 = 0.005;
+
+const WORTH_A_TABLE: f64 = 0.1;
 
 fn what_ran(summary: &Summary) -> String {
     let first = summary.command.first().map(String::as_str);
@@ -64,7 +66,9 @@ pub fn overview(analysis: &Analysis<'_>, limit: Option<usize>, page: &mut Page) 
     functions.retain(|row| row.figures.self_share >= LEAST_SHARE);
     functions.truncate(limit.unwrap_or(FUNCTIONS));
     let mut lines = own::rows(analysis);
-    lines.retain(|row| row.figures.self_share >= 2.0 * LEAST_SHARE);
+    // An address in a stripped program helps nobody here.
+    let is_readable = |row: &own::Row| row.code == Code::Own && !row.place.function.contains("+0x");
+    lines.retain(|row| row.figures.self_share >= 2.0 * LEAST_SHARE && is_readable(row));
     lines.truncate(limit.unwrap_or(LINES));
 
     if !functions.is_empty() {
@@ -73,7 +77,8 @@ pub fn overview(analysis: &Analysis<'_>, limit: Option<usize>, page: &mut Page) 
         flat::hotspots(&functions, page);
     }
     // Without lines or calls into libraries, this would only repeat the table above.
-    if lines.iter().any(|row| row.place.line.is_some() || row.mostly_in.is_some()) {
+    let adds_something = |row: &&own::Row| row.place.line.is_some() || row.mostly_in.is_some();
+    if lines.iter().filter(adds_something).map(|row| row.figures.self_share).sum::<f64>() >= WORTH_A_TABLE {
         page.blank();
         page.heading("Your code, with the library and kernel time that it causes");
         flat::own(&lines, page);

@@ -3,9 +3,13 @@
 //! Real stacks are a hundred calls deep, so only a fork indents: an only child goes straight below its parent.
 
 use whyslow_analyze::views::tree::Row;
+use whyslow_analyze::{Code, Place};
 
-use super::columns::{amount, location, share};
+use super::columns::{amount, location, self_share, total_share};
 use crate::text::{Column, Kind, Page};
+
+/// An only child with this much of its parent's cost is drawn straight below it.
+const NEARLY_ALL: f64 = 0.9;
 
 /// The lines to draw before each row, no wider than `room`.
 fn branches(rows: &[Row], room: usize) -> Vec<String> {
@@ -23,7 +27,7 @@ fn branches(rows: &[Row], room: usize) -> Vec<String> {
     // For each depth, what is drawn before the rows that are deeper.
     let mut margins: Vec<&str> = Vec::new();
     let draw = |(at, row): (usize, &Row)| {
-        let is_all_of_parent = at > 0 && row.figures.total_share >= 0.9 * rows[at - 1].figures.total_share;
+        let is_all_of_parent = at > 0 && row.figures.total_share >= NEARLY_ALL * rows[at - 1].figures.total_share;
         let (branch, margin) = match (row.depth, has_earlier_sibling[at], has_later_sibling[at]) {
             (0, ..) => ("", " "),
             (_, false, false) if is_all_of_parent => ("", ""),
@@ -41,14 +45,35 @@ fn branches(rows: &[Row], room: usize) -> Vec<String> {
     rows.iter().enumerate().map(draw).collect()
 }
 
+/// Replaces the middle of each long, straight run of standard library calls by one line.
+fn without_plumbing(rows: &[Row], branches: Vec<String>) -> Vec<(Row, String)> {
+    /// A shorter run would save no line.
+    const LONG: usize = 4;
+    let lines: Vec<(Row, String)> = rows.iter().cloned().zip(branches).collect();
+    let continues = |(above, _): &(Row, String), (row, _): &(Row, String)| {
+        [above, row].iter().all(|row| row.code == Code::Standard)
+            && row.depth == above.depth + 1
+            && row.figures.total_share >= NEARLY_ALL * above.figures.total_share
+    };
+    let shorten = |run: &[(Row, String)]| match run {
+        [first, hidden @ .., last] if run.len() >= LONG => {
+            let function = format!("⋮ {} standard library calls", hidden.len());
+            let gap = Row { place: Place { function, ..Place::default() }, ..Row::default() };
+            vec![first.clone(), (gap, last.1.clone()), last.clone()]
+        }
+        _ => run.to_vec(),
+    };
+    lines.chunk_by(continues).flat_map(shorten).collect()
+}
+
 fn table(rows: &[Row], title: &'static str, with_self: bool, page: &mut Page) {
-    let mut branches = branches(rows, page.width() / 4).into_iter();
+    let lines = without_plumbing(rows, branches(rows, page.width() / 4));
+    let (rows, branches): (Vec<Row>, Vec<String>) = lines.into_iter().unzip();
+    let (rows, mut branches) = (&rows[..], branches.into_iter());
     page.table([
-        Column::new("total", Kind::Number, rows, |row| share(row.figures.total_share, &row.figures)),
+        Column::new("total", Kind::Number, rows, |row| total_share(&row.figures)),
         Column::new("", Kind::Number, rows, |row| amount(row.figures.total, row.figures.unit)),
-        Column::new("self", Kind::Number, rows, |row| {
-            if with_self { share(row.figures.self_share, &row.figures) } else { String::new() }
-        }),
+        Column::new("self", Kind::Number, rows, |row| if with_self { self_share(&row.figures) } else { String::new() }),
         Column::new(title, Kind::Name, rows, |row| branches.next().unwrap_or_default() + &row.place.function),
         Column::new("where", Kind::Path, rows, |row| location(&row.place)),
     ]);

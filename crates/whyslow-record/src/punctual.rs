@@ -1,0 +1,25 @@
+//! Gets the collecting thread a CPU when it wakes, without privilege.
+#![allow(unsafe_code)]
+
+use crate::clock::MICROSECOND;
+
+/// Asks for the shortest time slice. From Linux 6.12 that lets a waking thread preempt a busy one; otherwise it tends to
+/// run when the target pauses, and would see too much of what the target does just before a pause. The thread's share of
+/// the CPU stays as it is, and older kernels ignore the request.
+pub(crate) fn shorten_time_slice() {
+    const KEEP_POLICY: u64 = 0x08;
+    // SAFETY: `getpriority` takes no pointer. `sched_setattr` reads `size` bytes, and the structure has that many.
+    unsafe {
+        let attributes = libc::sched_attr {
+            size: size_of::<libc::sched_attr>() as u32,
+            sched_policy: 0,
+            sched_flags: KEEP_POLICY,
+            sched_nice: libc::getpriority(libc::PRIO_PROCESS, 0),
+            sched_priority: 0,
+            sched_runtime: 100 * MICROSECOND,
+            sched_deadline: 0,
+            sched_period: 0,
+        };
+        libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
+    }
+}

@@ -1,0 +1,43 @@
+//! Drives the built binary on real programs, as an ordinary user wherever the tests are started as root.
+
+mod files;
+mod launch;
+mod rig;
+mod stacks;
+mod symbols;
+mod terminal;
+
+use libtest_mimic::{Arguments, Completion, Trial};
+use rig::{Outcome, Rig, Skip, Source};
+
+type Test = (&'static str, fn(&mut Rig) -> Outcome);
+
+/// Names the functions of a module's tests.
+#[macro_export]
+macro_rules! tests {
+    ($($test:ident),* $(,)?) => { &[$((concat!(module_path!(), "::", stringify!($test)), $test)),*] };
+}
+
+fn trial((name, test): Test, source: Source) -> Trial {
+    let suffix = match source {
+        Source::Best => "",
+        Source::Perf => " (perf)",
+        Source::Ptrace => " (ptrace)",
+    };
+    Trial::ignorable_test(format!("{}{suffix}", name.trim_start_matches("cli::")), move || {
+        Ok(match Rig::new(source).and_then(|mut rig| test(&mut rig)) {
+            Ok(()) => Completion::Completed,
+            Err(Skip(reason)) => Completion::ignored_with(reason),
+        })
+    })
+}
+
+fn main() {
+    let once = [files::ONCE, launch::ONCE, symbols::ONCE, terminal::ONCE].concat();
+    let by_each_source = [launch::EACH_SOURCE, stacks::EACH_SOURCE, symbols::EACH_SOURCE].concat();
+    let trials = (by_each_source.into_iter().flat_map(|test| [trial(test, Source::Perf), trial(test, Source::Ptrace)]))
+        .chain(once.into_iter().map(|test| trial(test, Source::Best)));
+    // One at a time: a test's target and its recorder each want a core.
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, trials.collect()).exit();
+}
