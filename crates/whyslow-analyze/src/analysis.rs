@@ -4,18 +4,36 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use regex::Regex;
+use serde::Serialize;
 use whyslow_profile::{
-    Basis, EventId, Filter, Names, Nanos, Profile, Sample, Selector, SiteId, StackId, Table, ThreadId, Unit,
+    Basis, EventId, Filter, Frame, Names, Nanos, Profile, Sample, Selector, SiteId, StackId, Table, ThreadId, Unit,
 };
 
+use crate::doing::SampleIndex;
 use crate::own::Ownership;
+use crate::waiting::Waiting;
 use crate::{Cost, Figures, Place};
+
+/// What stacks are weighted by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Weight {
+    /// The sampled event.
+    #[default]
+    Cpu,
+    /// Time blocked.
+    Wait,
+    /// All of each thread's time: running, blocked, and queued for a core.
+    Wall,
+}
 
 /// What to analyse.
 #[derive(Clone, Debug, Default)]
 pub struct Query {
     /// The part of the profile.
     pub filter: Filter,
+    /// What stacks are weighted by.
+    pub weight: Weight,
     /// The sampled event, by name. By default the first.
     pub event: Option<String>,
     /// Which functions, files and modules are the user's own. By default, a guess.
@@ -56,6 +74,12 @@ fn check<'a>(
     }
 }
 
+/// The stack that consists of this stand-in.
+fn stand_in(profile: &Profile, name: &str) -> Option<StackId> {
+    let wanted = Frame::named(name, None);
+    profile.stacks.iter().find(|&(_, _, frame)| profile.frames[frame] == wanted).map(|(stack, ..)| stack)
+}
+
 /// A profile and a query, with what every view needs worked out once.
 pub struct Analysis<'a> {
     /// The profile.
@@ -70,7 +94,11 @@ pub struct Analysis<'a> {
     pub(crate) total: Cost,
     pub(crate) kept_threads: Table<ThreadId, bool>,
     pub(crate) kept_stacks: Table<StackId, bool>,
+    /// The stand-in for the stacks of waits that were not caught.
+    pub(crate) uncaught: Option<StackId>,
     ownership: OnceCell<Ownership>,
+    waiting: OnceCell<Waiting<'a>>,
+    sample_index: OnceCell<SampleIndex>,
 }
 
 impl<'a> Analysis<'a> {
@@ -95,22 +123,49 @@ impl<'a> Analysis<'a> {
             profile,
             query,
             event,
-            unit: if events.has(event) { events[event].unit } else { Unit::Nanoseconds },
+            unit: if events.has(event) && query.weight == Weight::Cpu { events[event].unit } else { Unit::Nanoseconds },
             costs: Table::default(),
             total: Cost::default(),
             kept_threads: filter.kept_threads(profile),
             kept_stacks: filter.kept_stacks(profile, &names),
+            uncaught: stand_in(profile, Frame::UNCAUGHT),
             ownership: OnceCell::new(),
+            waiting: OnceCell::new(),
+            sample_index: OnceCell::new(),
             names,
         };
-        let mut costs = Table::filled(profile.stacks.count(), Cost::default());
-        for sample in analysis.samples().filter(|sample| sample.event == event) {
-            let inferred = if sample.basis == Basis::Inferred { sample.weight } else { 0 };
-            costs[sample.stack] += Cost { weight: sample.weight, samples: 1, inferred };
-        }
-        analysis.total = costs.values().copied().sum();
-        analysis.costs = costs;
+        analysis.costs = analysis.weigh();
+        analysis.total = analysis.costs.values().copied().sum();
         Ok(analysis)
+    }
+
+    fn weigh(&self) -> Table<StackId, Cost> {
+        let mut costs = Table::filled(self.profile.stacks.count(), Cost::default());
+        let mut add = |stack, weight, samples, is_inferred| {
+            costs[stack] += Cost { weight, samples, inferred: if is_inferred { weight } else { 0 } };
+        };
+        if self.query.weight != Weight::Wait {
+            for sample in self.samples().filter(|sample| sample.event == self.event) {
+                add(sample.stack, sample.weight, 1, sample.basis == Basis::Inferred);
+            }
+        }
+        if self.query.weight != Weight::Cpu {
+            for (stack, sleep) in self.sleeps().filter_map(|sleep| Some((self.stack_of(&sleep)?, sleep))) {
+                add(stack, sleep.blocked, sleep.count.into(), sleep.is_estimated);
+            }
+        }
+        if self.query.weight == Weight::Wall
+            && let Some(queued) = stand_in(self.profile, Frame::QUEUED).filter(|&stack| self.kept_stacks[stack])
+        {
+            let spans = self.threads().flat_map(|thread| self.waiting().spans(thread, self.times()));
+            spans.for_each(|(span, _)| add(queued, span.runnable, span.forced.into(), false));
+        }
+        costs
+    }
+
+    /// What stacks are weighted by.
+    pub fn weight(&self) -> Weight {
+        self.query.weight
     }
 
     /// The kept samples, of all events.
@@ -136,6 +191,18 @@ impl<'a> Analysis<'a> {
 
     pub(crate) fn ownership(&self) -> &Ownership {
         self.ownership.get_or_init(|| Ownership::new(self.profile, &self.names, self.query.own.as_ref()))
+    }
+
+    pub(crate) fn waiting(&self) -> &Waiting<'a> {
+        self.waiting.get_or_init(|| Waiting::new(self.profile, &self.names, self.ownership()))
+    }
+
+    pub(crate) fn sample_index(&self) -> &SampleIndex {
+        self.sample_index.get_or_init(|| SampleIndex::new(self.profile))
+    }
+
+    pub(crate) fn usable_cores(&self) -> Option<f64> {
+        self.profile.progress.usable_cores.or(self.profile.meta.machine.usable_cores)
     }
 
     pub(crate) fn share(&self, weight: u64) -> f64 {

@@ -36,6 +36,17 @@ impl std::iter::Sum for Cost {
     }
 }
 
+/// How something is known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Certainty {
+    /// It was seen.
+    Measured,
+    /// It follows from what was seen, and can be wrong.
+    #[default]
+    Inferred,
+}
+
 /// Where in the code.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Place {

@@ -3,13 +3,16 @@
 
 mod analysis;
 mod cost;
+mod doing;
 mod own;
 mod summary;
 mod totals;
 pub mod views;
+mod waiting;
 mod warnings;
 
-pub use analysis::{Analysis, Query, QueryError};
-pub use cost::{Cost, Figures, Place};
+pub use analysis::{Analysis, Query, QueryError, Weight};
+pub use cost::{Certainty, Cost, Figures, Place};
 pub use own::Code;
 pub use summary::Summary;
+pub use waiting::{Primitive, Reason};

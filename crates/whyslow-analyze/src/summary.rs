@@ -3,7 +3,7 @@
 use serde::Serialize;
 use whyslow_profile::{Basis, ModuleKind, Scope, Source, StackEnd, Table, ThreadId, Unit};
 
-use crate::Analysis;
+use crate::{Analysis, Weight};
 
 /// The run as a whole, as far as the filters keep it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -30,6 +30,8 @@ pub struct Summary {
     pub scope: Scope,
     /// Where the samples came from.
     pub source: Source,
+    /// What stacks are weighted by.
+    pub weight: Weight,
     /// The event shown.
     pub event: Option<String>,
     /// Its samples per second of CPU time.
@@ -86,13 +88,14 @@ impl Analysis<'_> {
             command: meta.command.clone(),
             scope: meta.scope,
             source: meta.source,
+            weight: self.weight(),
             event: event.map(|event| event.name.clone()),
             rate_hz: event
                 .filter(|event| event.unit == Unit::Nanoseconds)
                 .and_then(|event| share(1_000_000_000, event.period?)),
             processes: processes.values().filter(|&&kept| kept).count(),
             threads,
-            usable_cores: meta.machine.usable_cores,
+            usable_cores: self.usable_cores(),
             is_whole_run: profile.progress.exit_status.is_some()
                 && meta.delay == 0
                 && self.times() == (0..profile.progress.duration),

@@ -1,8 +1,8 @@
 //! What limits a report's worth, each with its remedy.
 
-use whyslow_profile::{Detail, Frame, ModuleId, ModuleKind, Source, Table};
+use whyslow_profile::{Detail, Frame, ModuleId, ModuleKind, Source, StackEnd, Table};
 
-use crate::{Analysis, Summary};
+use crate::{Analysis, Summary, Weight};
 
 /// Below this many samples, a share is uncertain by more than five points.
 const FEW_SAMPLES: u64 = 100;
@@ -28,8 +28,13 @@ impl Analysis<'_> {
     pub fn warnings(&self, summary: &Summary) -> Vec<String> {
         let mut warnings = self.profile.notes.clone();
         warnings.extend(self.about_samples(summary));
-        warnings.extend(self.about_stacks(summary));
-        warnings.extend(self.about_kernel(summary));
+        if self.weight() != Weight::Wait {
+            warnings.extend(self.about_stacks(summary));
+            warnings.extend(self.about_kernel(summary));
+        }
+        if self.weight() != Weight::Cpu {
+            warnings.extend(self.about_waits(summary));
+        }
         warnings.extend(self.about_symbols());
         warnings
     }
@@ -37,9 +42,9 @@ impl Analysis<'_> {
     fn about_samples(&self, summary: &Summary) -> Vec<String> {
         let progress = &self.profile.progress;
         let mut warnings = Vec::new();
-        if summary.samples == 0 && !self.profile.samples.is_empty() {
+        if self.total.is_zero() && summary.samples == 0 && !self.profile.samples.is_empty() {
             warnings.push("The filters leave no samples.".into());
-        } else if summary.samples < FEW_SAMPLES && summary.samples > 0 {
+        } else if summary.samples < FEW_SAMPLES && summary.samples > 0 && self.weight() == Weight::Cpu {
             let count = summary.samples;
             warnings.push(format!(
                 "With only {count} samples, CPU shares are rough. Record a longer run, or raise --rate."
@@ -60,6 +65,35 @@ impl Analysis<'_> {
             ));
         }
         warnings
+    }
+
+    fn about_waits(&self, summary: &Summary) -> Vec<String> {
+        let (mut all, mut estimated, mut uncaught, mut unsure) = (0, 0, 0, 0);
+        for sleep in self.sleeps() {
+            all += sleep.blocked;
+            match sleep.wait.map(|wait| self.profile.stacks.end(self.profile.waits[wait].stack)) {
+                None => uncaught += sleep.blocked,
+                Some(_) if sleep.is_estimated => estimated += sleep.blocked,
+                Some(end) => unsure += if end == StackEnd::Complete { 0 } else { sleep.blocked },
+            }
+        }
+        let noticeable =
+            |part: u64| Some(part as f64 / all.max(1) as f64).filter(|&share| share >= 5.0 * NOTICEABLE).map(percent);
+        let coarse = summary.rate_hz.filter(|_| summary.source == Source::Ptrace).map(|rate| {
+            format!(
+                "By ptrace, threads are looked at every {:.1} ms: their totals are exact, but each wait only to that.",
+                1e3 / rate
+            )
+        });
+        let estimated = noticeable(estimated).map(|share| {
+            format!("{share} of the blocked time was in waits too short to catch. It is measured, but placed like the caught waits of its length (~).")
+        });
+        let uncaught = noticeable(uncaught).map(|share| {
+            format!("{share} of the blocked time has no stack: no wait of that length was caught. A longer run would catch some.")
+        });
+        let unsure = noticeable(unsure)
+            .map(|share| format!("{share} of the blocked time has a stack whose outer callers are guessed or cut."));
+        [coarse, estimated, uncaught, unsure].into_iter().flatten().collect()
     }
 
     fn about_stacks(&self, summary: &Summary) -> Vec<String> {

@@ -7,8 +7,8 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
-    Chunk, Frame, FrameId, Id, Invalid, Meta, Module, ModuleId, Process, ProcessId, Profile, Sample, StackEnd, StackId,
-    Stacks, Table, Thread, ThreadId,
+    Chunk, Frame, FrameId, Id, Invalid, Meta, Module, ModuleId, Process, ProcessId, Profile, Sample, Span, StackEnd,
+    StackId, Stacks, Table, Thread, ThreadId, Wait, WaitId,
 };
 
 /// Rows in one chunk, at most: reading then needs only a few megabytes beyond the profile itself.
@@ -77,6 +77,8 @@ pub struct Builder {
     processes: Tracked<ProcessId, Process>,
     threads: Tracked<ThreadId, Thread>,
     samples: Vec<Sample>,
+    waits: Interned<Wait>,
+    spans: Vec<(ThreadId, Span)>,
     notes: Interned<String>,
 }
 
@@ -133,6 +135,26 @@ impl Builder {
         self.samples.push(sample);
     }
 
+    /// The id of a wait.
+    pub fn wait(&mut self, wait: Wait) -> WaitId {
+        self.waits.intern(wait)
+    }
+
+    /// Adds a thread's next span.
+    pub fn span(&mut self, thread: ThreadId, span: Span) {
+        self.spans.push((thread, span));
+    }
+
+    /// The waits so far, in the order of their ids.
+    pub fn waits(&self) -> impl ExactSizeIterator<Item = &Wait> {
+        self.waits.values.iter()
+    }
+
+    /// The wait behind an id.
+    pub fn wait_at(&self, id: WaitId) -> &Wait {
+        &self.waits.values[id.index()]
+    }
+
     /// Adds a note for the reader of a report, unless it is there already.
     pub fn note(&mut self, note: String) {
         self.notes.values.insert(note);
@@ -172,6 +194,9 @@ impl Builder {
         in_chunks(&mut chunks, self.processes.take(), Chunk::Processes);
         in_chunks(&mut chunks, self.threads.take(), Chunk::Threads);
         in_chunks(&mut chunks, std::mem::take(&mut self.samples), Chunk::Samples);
+        in_chunks(&mut chunks, self.waits.take(), Chunk::Waits);
+        self.spans.sort_by_key(|&(thread, _)| thread);
+        in_chunks(&mut chunks, std::mem::take(&mut self.spans), Chunk::Spans);
         chunks
     }
 

@@ -1,8 +1,8 @@
 //! The pieces that a profile is built from.
 
 use crate::{
-    Frame, FrameId, Meta, Module, ModuleId, Process, ProcessId, Progress, Sample, SourceFile, StackId, Symbols, Thread,
-    ThreadId,
+    Frame, FrameId, Meta, Module, ModuleId, Process, ProcessId, Progress, Sample, SourceFile, Span, StackId, Symbols,
+    Thread, ThreadId, Wait,
 };
 
 /// An addition to a profile. It may refer only to what earlier chunks added.
@@ -26,6 +26,10 @@ pub enum Chunk {
     Threads(Vec<(ThreadId, Thread)>),
     /// More samples.
     Samples(Vec<Sample>),
+    /// The next waits.
+    Waits(Vec<Wait>),
+    /// The next spans of some threads.
+    Spans(Vec<(ThreadId, Span)>),
     /// A module's symbols.
     Symbols(ModuleId, Box<Symbols>),
     /// Lines of source.

@@ -82,6 +82,11 @@ impl Frame {
     /// Ends the name of a stand-in for CPU time that was measured, but that no sample fell into.
     pub const UNSAMPLED: &str = ": too short to sample]";
 
+    /// Stands for the stack of waits that ended before they could be looked at.
+    pub const UNCAUGHT: &str = "[wait not caught]";
+    /// Stands for the stack of a thread that is runnable.
+    pub const QUEUED: &str = "[queued for a core]";
+
     /// A frame that has only a name.
     pub fn named(function: &str, module: Option<ModuleId>) -> Self {
         Self::Named(Box::new(NamedFrame { function: function.to_owned(), module, ..NamedFrame::default() }))

@@ -42,6 +42,8 @@ ids! {
     ProcessId(u32);
     /// A thread. A reused tid gets a new one.
     ThreadId(u32);
+    /// A place and an object that a thread was blocked at and on.
+    WaitId(u32);
     /// What a sample counts.
     EventId(u16);
     /// A function, within one module's symbols.

@@ -13,24 +13,29 @@ mod meta;
 mod names;
 mod profile;
 mod samples;
+mod spans;
 mod stacks;
 mod symbols;
 mod tasks;
+mod waits;
 
 pub use builder::Builder;
 pub use chunk::Chunk;
 pub use filter::{Filter, Selector};
 pub use frames::{Frame, Module, ModuleKind, NamedFrame};
 pub use ids::{
-    EventId, FileId, FrameId, FunctionId, Id, LocationId, ModuleId, NameId, ProcessId, SiteId, StackId, Table, ThreadId,
+    EventId, FileId, FrameId, FunctionId, Id, LocationId, ModuleId, NameId, ProcessId, SiteId, StackId, Table,
+    ThreadId, WaitId,
 };
 pub use meta::{Cache, Event, Machine, Meta, Progress, Scope, Source, Unit};
 pub use names::{Name, Names, Site};
 pub use profile::{Invalid, Profile};
 pub use samples::{Basis, Sample};
+pub use spans::Span;
 pub use stacks::{StackEnd, Stacks};
-pub use symbols::{AddressRange, Code, Detail, Function, Location, SourceFile, Symbols};
+pub use symbols::{AddressRange, Code, Detail, Function, Location, SourceFile, Symbols, Variable};
 pub use tasks::{Process, Thread};
+pub use waits::{Blocker, Shape, Wait, Word};
 
 /// Nanoseconds. As a point in time, counted from the start of the recording.
 pub type Nanos = u64;

@@ -127,6 +127,8 @@ pub struct Progress {
     pub lost_samples: u64,
     /// Records of mappings, threads and switches that were dropped.
     pub lost_records: u64,
+    /// How many cores the target could use when that was last checked, if it has been since the start.
+    pub usable_cores: Option<f64>,
     /// The launched target's status, as a shell gives it.
     pub exit_status: Option<i32>,
 }

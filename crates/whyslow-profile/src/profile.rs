@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Chunk, Frame, FrameId, Id, Meta, Module, ModuleId, Process, ProcessId, Progress, Sample, Stacks, Symbols, Table,
-    Thread, ThreadId,
+    Chunk, Frame, FrameId, Id, Meta, Module, ModuleId, Process, ProcessId, Progress, Sample, Span, Stacks, Symbols,
+    Table, Thread, ThreadId, Wait, WaitId,
 };
 
 /// A chunk contradicts the profile that it was meant for.
@@ -35,6 +35,10 @@ pub struct Profile {
     pub threads: Table<ThreadId, Thread>,
     /// The samples.
     pub samples: Vec<Sample>,
+    /// What threads were seen blocked on.
+    pub waits: Table<WaitId, Wait>,
+    /// Each thread's life, in order of time.
+    pub spans: Table<ThreadId, Vec<Span>>,
     /// Symbols, for the modules that have been symbolised.
     pub symbols: BTreeMap<ModuleId, Symbols>,
     /// Source text, by path and line.
@@ -89,6 +93,7 @@ impl Profile {
                 for (id, thread) in threads {
                     require(self.processes.has(thread.process), "a thread is in an unknown process")?;
                     upsert(&mut self.threads, id, thread)?;
+                    self.spans.extend((self.spans.len()..self.threads.len()).map(|_| Vec::new()));
                 }
             }
             Chunk::Samples(samples) => {
@@ -101,6 +106,17 @@ impl Profile {
                 }
                 self.samples.extend(samples);
             }
+            Chunk::Waits(waits) => {
+                let known = |wait: &Wait| {
+                    let (owner, global) = wait.word().map_or((None, None), |word| (word.owner, word.global));
+                    self.stacks.has(wait.stack)
+                        && owner.is_none_or(|owner| self.threads.has(owner))
+                        && global.is_none_or(|(module, _)| self.modules.has(module))
+                };
+                require(waits.iter().all(known), "a wait has an unknown stack, thread or module")?;
+                self.waits.extend(waits);
+            }
+            Chunk::Spans(spans) => spans.into_iter().try_for_each(|(thread, span)| self.add_span(thread, span))?,
             Chunk::Symbols(module, symbols) => {
                 require(self.modules.has(module) && symbols.is_consistent(), "a symbol table is inconsistent")?;
                 self.symbols.insert(module, *symbols);
@@ -111,6 +127,18 @@ impl Profile {
                 }
             }
             Chunk::End => self.finished = true,
+        }
+        Ok(())
+    }
+
+    fn add_span(&mut self, thread: ThreadId, span: Span) -> Result<(), Invalid> {
+        let known = self.threads.has(thread) && span.wait.is_none_or(|wait| self.waits.has(wait));
+        require(known, "a span has an unknown thread or wait")?;
+        self.count(span.duration())?;
+        match self.spans[thread].last_mut() {
+            Some(last) if last.end() > span.start => return Err(Invalid("a thread's spans overlap")),
+            Some(last) if last.is_continued_by(&span) => last.absorb(&span),
+            _ => self.spans[thread].push(span),
         }
         Ok(())
     }

@@ -66,6 +66,15 @@ pub struct Code {
     pub bytes: Vec<u8>,
 }
 
+/// A global variable.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Variable {
+    /// Its addresses.
+    pub addresses: std::ops::Range<u64>,
+    /// Its demangled name.
+    pub name: String,
+}
+
 /// What is known of one module's sampled addresses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Symbols {
@@ -81,6 +90,8 @@ pub struct Symbols {
     pub ranges: Vec<AddressRange>,
     /// The code of the functions where time was spent, sorted by address.
     pub code: Vec<Code>,
+    /// The variables that threads waited on.
+    pub variables: Vec<Variable>,
 }
 
 impl Symbols {

@@ -1,5 +1,6 @@
 //! Describes the machine.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -66,7 +67,10 @@ pub(crate) fn usable_cores(pid: u32) -> Option<f64> {
         let above = Path::new(group.pathname.trim_start_matches('/')).ancestors();
         above.filter_map(move |path| quota(&Path::new(mount?).join(path)))
     });
-    Some(quotas.fold(allowed_cpus(pid)?.len() as f64, f64::min))
+    // A program may pin each thread to a core of its own.
+    let threads = crate::proc::threads(pid).into_iter().take(4 * CpuSet::count());
+    let cpus: BTreeSet<u16> = threads.filter_map(|task| allowed_cpus(task.tid)).flatten().collect();
+    (!cpus.is_empty()).then(|| quotas.fold(cpus.len() as f64, f64::min))
 }
 
 pub(crate) fn describe(pid: u32) -> Machine {

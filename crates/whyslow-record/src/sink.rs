@@ -36,6 +36,7 @@ struct Gauges {
     waiting_bytes: AtomicUsize,
     samples: AtomicU64,
     written_bytes: AtomicU64,
+    suspicions: AtomicU64,
 }
 
 pub(crate) struct Sink {
@@ -53,6 +54,7 @@ fn run(mut writer: Writer<File>, settings: Settings, receiver: &Receiver<Message
     let mut replay = Replay::new(settings);
     let mut queue = Queue::default();
     let mut next_flush = settings.origin + SECOND;
+    let mut stuck = Vec::new();
     for message in receiver {
         match message {
             Message::Batch(batch, settled, bytes) => {
@@ -60,6 +62,9 @@ fn run(mut writer: Writer<File>, settings: Settings, receiver: &Receiver<Message
                 gauges.waiting_bytes.fetch_sub(bytes, Relaxed);
                 if settled >= next_flush {
                     write(replay.flush(settled))?;
+                    let before = std::mem::replace(&mut stuck, replay.stuck_threads());
+                    let is_news = stuck.iter().any(|thread| before.binary_search(thread).is_err());
+                    gauges.suspicions.fetch_add(is_news.into(), Relaxed);
                     next_flush = settled + SECOND - (settled - settings.origin) % SECOND;
                 }
                 gauges.samples.store(replay.samples(), Relaxed);
@@ -109,6 +114,10 @@ impl Sink {
 
     pub(crate) fn samples(&self) -> u64 {
         self.gauges.samples.load(Relaxed)
+    }
+
+    pub(crate) fn suspicions(&self) -> u64 {
+        self.gauges.suspicions.load(Relaxed)
     }
 
     pub(crate) fn written_bytes(&self) -> u64 {

@@ -40,6 +40,7 @@ pub(crate) struct KernelTime {
     samples: Vec<Witness>,
     calls: Vec<Witness>,
     faults: Vec<Witness>,
+    last_blocked: Option<StackId>,
     /// The last fault sample, and the time that faults have yet to claim.
     fault: Option<(Witness, Nanos)>,
 }
@@ -79,6 +80,11 @@ impl KernelTime {
         if after_call {
             self.calls.push(witness);
         }
+    }
+
+    /// The thread was seen blocked in a call. For a thread that is never sampled, that is all there is to go by.
+    pub(crate) fn blocked(&mut self, stack: StackId) {
+        self.last_blocked = Some(stack);
     }
 
     pub(crate) fn fault(&mut self, witness: Witness) {
@@ -131,6 +137,9 @@ impl KernelTime {
             if witnesses.len() < ENOUGH_CALLS {
                 witnesses.extend(around(&self.samples, dropped.time));
             }
+            if witnesses.is_empty() {
+                witnesses.extend(self.last_blocked.map(|stack| (dropped.time, stack)));
+            }
             witnesses.sort_by_key(|&(time, _)| time.abs_diff(dropped.time));
             settled.push((dropped, witnesses.into_iter().map(|(_, stack)| stack).collect()));
         }
@@ -142,7 +151,7 @@ impl KernelTime {
 
     /// Forgets the witnesses: after `exec` they are in another program.
     pub(crate) fn forget_witnesses(&mut self) {
-        (self.samples, self.calls, self.fault) = Default::default();
+        (self.samples, self.calls, self.fault, self.last_blocked) = Default::default();
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod images;
 mod kernel_time;
+mod life;
 mod observation;
 mod queue;
 mod replay;
@@ -13,7 +14,7 @@ mod stacks;
 mod symbolise;
 mod tasks;
 
-pub use observation::{Capture, Observation, What};
+pub use observation::{Account, Blocked, Capture, Observation, What};
 pub use queue::Queue;
 pub use replay::{Replay, Settings, Ticks};
 pub use symbolise::symbolise_unfinished;

@@ -3,6 +3,7 @@
 use whyslow_binary::arch;
 use whyslow_binary::unwind::{Registers, StackCopy};
 use whyslow_perf::{Mapping, Sample, Task};
+use whyslow_profile::Blocker;
 
 /// A thread's state at one moment, enough to unwind it.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +37,40 @@ impl From<Sample> for Capture {
     }
 }
 
+/// A look at a blocked thread.
+#[derive(Clone, Debug)]
+pub struct Blocked {
+    /// When the look began. It is good only if the thread did not run between then and the observation's time.
+    pub since: u64,
+    /// The thread's stack.
+    pub capture: Capture,
+    /// The kind of call. A word's owner and module are filled in later.
+    pub blocker: Blocker,
+    /// The tid that a word's memory names, in the numbers of the target's own pid namespace.
+    pub owner: Option<u32>,
+    /// The system call's name.
+    pub call: &'static str,
+    /// The file, pipe or socket.
+    pub object: Option<String>,
+}
+
+/// What the scheduler has counted for a thread since the last account.
+#[derive(Clone, Debug, Default)]
+pub struct Account {
+    /// Time on a CPU.
+    pub running: u64,
+    /// Time waiting for one.
+    pub queued: u64,
+    /// Times that it went to sleep.
+    pub voluntary: u32,
+    /// Times that it was preempted.
+    pub forced: u32,
+    /// When it was last seen not to have run since that account.
+    pub rested_until: u64,
+    /// What it is blocked on now, if it is.
+    pub blocked: Option<Blocked>,
+}
+
 /// What was seen.
 #[derive(Clone, Debug)]
 pub enum What {
@@ -65,6 +100,16 @@ pub enum What {
         /// Whether it could have run on.
         preempted: bool,
     },
+    /// The thread is blocked.
+    Blocked(Box<Blocked>),
+    /// In all its life, the thread has waited this long for a CPU.
+    Queued(u64),
+    /// Where switches cannot be seen: what the thread has done.
+    Account(Box<Account>),
+    /// The thread has this tid in its own pid namespace.
+    InnerTid(u32),
+    /// The target can use this many cores.
+    UsableCores(f64),
     /// The timer fired on this CPU.
     Tick(u16, Box<Capture>),
     /// The thread took a page fault: one of [`FAULTS_PER_SAMPLE`](crate::FAULTS_PER_SAMPLE).
@@ -97,6 +142,8 @@ impl Observation {
     pub fn bytes(&self) -> usize {
         let stack = match &self.what {
             What::Tick(_, capture) | What::Fault(capture) | What::Stop(_, capture) => &capture.memory[..],
+            What::Blocked(blocked) => &blocked.capture.memory[..],
+            What::Account(account) => account.blocked.as_ref().map_or(&[][..], |blocked| &blocked.capture.memory),
             _ => &[],
         };
         size_of::<Self>() + stack.iter().map(|copy| copy.bytes.capacity()).sum::<usize>()

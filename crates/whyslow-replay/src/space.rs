@@ -44,6 +44,14 @@ impl Space {
         regions.splice(replaced, [below, Some(region), above].into_iter().flatten());
     }
 
+    /// The module that has a variable at `address`, and the address there.
+    pub(crate) fn global(&self, address: u64) -> Option<(ModuleId, u64)> {
+        // A module's data follows its code.
+        let region = self.0[..self.0.partition_point(|region| region.addresses.start <= address)].last()?;
+        let relative = region.relative(address);
+        region.table.as_ref()?.image().contains(relative).then_some((region.module, relative))
+    }
+
     pub(crate) fn region(&self, address: u64) -> Option<&Region> {
         let region = self.0.get(self.0.partition_point(|region| region.addresses.end <= address))?;
         region.addresses.contains(&address).then_some(region)

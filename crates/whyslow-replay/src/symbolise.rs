@@ -9,7 +9,9 @@ use std::{fs, thread};
 
 use whyslow_binary::Image;
 use whyslow_binary::symbols::{self, Heat, Wanted};
-use whyslow_profile::{Chunk, Frame, Id, Invalid, Module, ModuleId, ModuleKind, Profile, StackId, Stacks, Symbols};
+use whyslow_profile::{
+    Chunk, Frame, Id, Invalid, Module, ModuleId, ModuleKind, Profile, StackId, Stacks, Symbols, Wait,
+};
 
 use crate::images;
 
@@ -57,6 +59,7 @@ pub(crate) struct Job {
 /// A job for each module that has frames.
 pub(crate) fn jobs<'a>(
     frames: impl Iterator<Item = &'a Frame>,
+    waits: impl Iterator<Item = &'a Wait>,
     stacks: &Stacks,
     counts: &Counts,
     origin: impl Fn(ModuleId) -> Origin,
@@ -71,14 +74,16 @@ pub(crate) fn jobs<'a>(
     let mut wanted: BTreeMap<ModuleId, Wanted> = BTreeMap::new();
     for (frame, heat) in frames {
         if let Frame::Code { module, address } = *frame {
-            wanted
-                .entry(module)
-                .or_insert_with(|| Wanted { addresses: Vec::new(), all_samples })
-                .addresses
-                .push((address, heat));
+            wanted.entry(module).or_default().addresses.push((address, heat));
         }
     }
-    wanted.into_iter().map(|(module, wanted)| Job { module, origin: origin(module), wanted }).collect()
+    for (module, address) in waits.filter_map(|wait| wait.word()?.global) {
+        wanted.entry(module).or_default().variables.push(address);
+    }
+    wanted
+        .into_iter()
+        .map(|(module, wanted)| Job { module, origin: origin(module), wanted: Wanted { all_samples, ..wanted } })
+        .collect()
 }
 
 fn run_one(Job { module, origin, wanted }: Job, with_source: bool) -> (ModuleId, Vec<Chunk>) {
@@ -129,7 +134,7 @@ pub fn symbolise_unfinished(profile: &mut Profile) -> Result<(), Invalid> {
     }
     let mut counts = Counts::default();
     profile.samples.iter().for_each(|sample| counts.add(sample.stack));
-    let mut jobs = jobs(profile.frames.values(), &profile.stacks, &counts, |module| {
+    let mut jobs = jobs(profile.frames.values(), profile.waits.values(), &profile.stacks, &counts, |module| {
         Origin::of(&profile.modules[module], || reopen(&profile.modules[module]))
     });
     jobs.retain(|job| !profile.symbols.contains_key(&job.module));

@@ -5,6 +5,7 @@ use whyslow_perf::Task;
 use whyslow_profile::{Builder, Nanos, Process, ProcessId, Thread, ThreadId};
 
 use crate::kernel_time::KernelTime;
+use crate::life::Life;
 use crate::space::Space;
 
 /// A thread's last switch, and samples of its teardown, come after its exit record, but not this long after.
@@ -13,6 +14,8 @@ const AFTERLIFE: Nanos = 1_000_000_000;
 pub(crate) struct LiveProcess {
     id: ProcessId,
     pub(crate) space: Space,
+    /// In a pid namespace of its own: our tid for each of its tids.
+    pub(crate) outer_tids: FxHashMap<u32, u32>,
 }
 
 pub(crate) struct LiveThread {
@@ -20,6 +23,7 @@ pub(crate) struct LiveThread {
     pub(crate) pid: u32,
     pub(crate) exited: Option<Nanos>,
     pub(crate) kernel_time: KernelTime,
+    pub(crate) life: Life,
 }
 
 #[derive(Default)]
@@ -43,16 +47,30 @@ impl Tasks {
         let process = self.processes.entry(task.pid).or_insert_with(|| LiveProcess {
             id: builder.process(Process { pid: task.pid, parent: None, name: String::new() }),
             space: Space::default(),
+            outer_tids: FxHashMap::default(),
         });
         let thread = self.threads.entry(task.tid).or_insert_with(|| {
             let thread = Thread { tid: task.tid, process: process.id, name: String::new(), start: time, end: None };
-            LiveThread { id: builder.thread(thread), pid: task.pid, exited: None, kernel_time: KernelTime::default() }
+            LiveThread {
+                id: builder.thread(thread),
+                pid: task.pid,
+                exited: None,
+                kernel_time: KernelTime::default(),
+                life: Life::new(time),
+            }
         });
         (thread, process)
     }
 
     pub(crate) fn is_alive(&self, task: Task) -> bool {
         self.threads.get(&task.tid).is_some_and(|thread| thread.exited.is_none() && thread.pid == task.pid)
+    }
+
+    /// The living thread that process `pid` knows as `tid`.
+    pub(crate) fn sibling(&self, pid: u32, tid: u32) -> Option<ThreadId> {
+        let outer_tids = &self.processes.get(&pid)?.outer_tids;
+        let tid = if outer_tids.is_empty() { tid } else { *outer_tids.get(&tid)? };
+        self.is_alive(Task { pid, tid }).then(|| self.threads[&tid].id)
     }
 
     /// Starts a thread afresh, and its process too if it is the first: their numbers may have been used before.
@@ -63,7 +81,7 @@ impl Tasks {
             let id =
                 builder.process(Process { pid: task.pid, parent: parent.map(|parent| parent.id), name: text(name) });
             let space = parent.map(|parent| parent.space.clone()).unwrap_or_default();
-            self.processes.insert(task.pid, LiveProcess { id, space });
+            self.processes.insert(task.pid, LiveProcess { id, space, outer_tids: FxHashMap::default() });
         }
         let id = self.get(builder, task, time).0.id;
         builder.edit_thread(id).name = text(name);

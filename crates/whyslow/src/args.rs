@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use regex::Regex;
-use whyslow_analyze::Query;
+use whyslow_analyze::{Query, Weight};
 use whyslow_profile::{Filter, Selector};
 
 use crate::commands::{doctor, export, record, report};
@@ -89,12 +89,26 @@ pub fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum WeightName {
+    /// Time running
+    #[default]
+    Cpu,
+    /// Time blocked
+    Wait,
+    /// Time running, blocked, and queued for a core
+    Wall,
+}
+
 /// A recording, and the part of it to look at.
 #[derive(Args)]
 pub struct Input {
     /// The recording
     #[arg(default_value = DEFAULT_FILE)]
     pub file: PathBuf,
+    /// What stacks are weighted by
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    weight: WeightName,
     /// The sampled event to show [default: the first]
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
@@ -133,7 +147,12 @@ impl Input {
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
         };
-        Ok(Query { filter, event: self.event.clone(), own: self.own.clone() })
+        let weight = match self.weight {
+            WeightName::Cpu => Weight::Cpu,
+            WeightName::Wait => Weight::Wait,
+            WeightName::Wall => Weight::Wall,
+        };
+        Ok(Query { filter, weight, event: self.event.clone(), own: self.own.clone() })
     }
 }
 

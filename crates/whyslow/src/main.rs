@@ -6,6 +6,7 @@ mod output;
 mod progress;
 mod text;
 mod views;
+mod watchdog;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use whyslow_profile::{Frame, Id, NameId, SiteId, StackId};
+use whyslow_profile::{Id, NameId, SiteId, StackEnd, StackId};
 
 pub use super::tree::Row;
 use crate::{Analysis, Code, Cost, Place};
@@ -93,8 +93,10 @@ pub fn rows(analysis: &Analysis<'_>, min_share: f64) -> Vec<Row> {
         };
         rows.push(Row { depth, place: analysis.place(site), figures, code: analysis.ownership().code(site) });
         let name = names.sites[site].name;
+        let is_stand_in =
+            names.root_marker(group[0].stack).is_none() && analysis.profile.stacks.end(group[0].stack) == StackEnd::Cut;
         let callers = group.into_iter().map(|climber| climber.climb_while(analysis, |at| at == name));
-        if !names.functions[name].function.ends_with(Frame::UNSAMPLED) {
+        if !is_stand_in {
             to_visit.extend(branches(analysis, callers, min_share).into_iter().map(|group| (group, depth + 1)));
         }
     }

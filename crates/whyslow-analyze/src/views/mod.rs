@@ -1,11 +1,17 @@
 //! One module for each view. Each has a `Row`, and a function `rows` that gives the most important first.
 
 pub mod callers;
+pub mod cores;
+pub mod deadlocks;
 pub mod hotspots;
 pub mod lines;
+pub mod locks;
 pub mod modules;
 pub mod own;
+pub mod stalls;
+pub mod threads;
 pub mod tree;
+pub mod waits;
 
 #[cfg(test)]
 mod tests;

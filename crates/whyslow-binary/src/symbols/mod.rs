@@ -7,9 +7,11 @@ mod names;
 mod source;
 mod table;
 
-use object::Object;
+use std::collections::BTreeSet;
+
+use object::{Object, ObjectSymbol, SymbolKind};
 use typed_arena::Arena;
-use whyslow_profile::{Detail, Symbols};
+use whyslow_profile::{Detail, Symbols, Variable};
 
 use crate::unwind::Cfi;
 use crate::{Image, debug_files};
@@ -24,6 +26,8 @@ use table::SymbolTable;
 pub struct Wanted {
     /// Every frame's address, with how much time was spent there.
     pub addresses: Vec<(u64, Heat)>,
+    /// Addresses in global variables.
+    pub variables: Vec<u64>,
     /// The number of samples in the whole profile.
     pub all_samples: u64,
 }
@@ -35,6 +39,18 @@ pub struct Heat {
     pub own: u64,
     /// Samples taken in a function that was called from this address.
     pub callee: u64,
+}
+
+fn variables(files: &[&object::File<'_>], wanted: &[u64]) -> Vec<Variable> {
+    let wanted: BTreeSet<u64> = wanted.iter().copied().collect();
+    let symbols =
+        files.iter().take_while(|_| !wanted.is_empty()).flat_map(|elf| elf.symbols().chain(elf.dynamic_symbols()));
+    let variable = |symbol: object::Symbol<'_, '_>| {
+        let addresses = symbol.address()..symbol.address().checked_add(symbol.size())?;
+        wanted.range(addresses.clone()).next()?;
+        Some(Variable { addresses, name: names::demangle(symbol.name_bytes().ok()?) })
+    };
+    symbols.filter(|symbol| symbol.kind() == SymbolKind::Data).filter_map(variable).collect()
 }
 
 /// Resolves `wanted`. Only the compilation units that it touches are parsed.
@@ -55,6 +71,7 @@ pub fn symbolise(image: &Image, wanted: &Wanted) -> Symbols {
 
     let cfi = Cfi::new(image);
     let mut symbols = Collector::new(image, &cfi, &table, debug_info.as_ref()).collect(wanted);
+    symbols.variables = variables(&files, &wanted.variables);
     symbols.detail = if table.is_full() { Detail::Names } else { Detail::Stripped };
     symbols
 }

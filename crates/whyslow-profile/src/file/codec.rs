@@ -4,6 +4,7 @@
 //! may change: new data gets a new type.
 
 use crate::samples::SampleColumns;
+use crate::spans::SpanColumns;
 use crate::{Chunk, Id, ModuleId, Symbols};
 
 const META: u16 = 1;
@@ -18,6 +19,8 @@ const SAMPLES: u16 = 9;
 const SYMBOLS: u16 = 10;
 const SOURCE: u16 = 11;
 const END: u16 = 12;
+const WAITS: u16 = 13;
+const SPANS: u16 = 14;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -65,6 +68,8 @@ pub(super) fn encode(chunk: &Chunk) -> Result<(u16, Vec<u8>), Failure> {
             to_steps(symbols.ranges.iter_mut().map(|range| &mut range.start));
             (SYMBOLS, pack(&(module, symbols))?)
         }
+        Chunk::Waits(waits) => (WAITS, pack(waits)?),
+        Chunk::Spans(spans) => (SPANS, pack(&SpanColumns::new(spans))?),
         Chunk::Source(files) => (SOURCE, pack(files)?),
         Chunk::End => (END, Vec::new()),
     })
@@ -95,6 +100,8 @@ pub(super) fn decode(kind: u16, bytes: &[u8]) -> Result<Option<Chunk>, Failure> 
             from_steps(symbols.ranges.iter_mut().map(|range| &mut range.start));
             Chunk::Symbols(module, symbols)
         }
+        WAITS => Chunk::Waits(unpack(bytes)?),
+        SPANS => Chunk::Spans(unpack::<SpanColumns>(bytes)?.rows().ok_or(RAGGED)?),
         SOURCE => Chunk::Source(unpack(bytes)?),
         END => Chunk::End,
         _ => return Ok(None),

@@ -19,6 +19,10 @@ fn chunks() -> Vec<Chunk> {
             basis: Basis::Precise,
         });
     }
+    let wait =
+        Some(builder.wait(Wait { stack: stacks[0], blocker: Blocker::Input, call: "read".into(), object: None }));
+    builder.span(thread, Span { start: 1, running: 2, blocked: 3, runnable: 4, wait, voluntary: 1, forced: 0 });
+    builder.span(thread, Span { start: 10, running: 5, ..Span::default() });
     let mut symbols = Symbols::default();
     let function = symbols.functions.push(Function { name: "f".into(), named: true, file: None, line: None });
     let location = symbols.locations.push(Location { function, file: None, line: Some(3), inlined_at: None });

@@ -2,6 +2,7 @@
 
 mod events;
 mod rings;
+mod sleepers;
 
 use std::fs::File;
 use std::io;
@@ -20,16 +21,19 @@ use crate::sampler::{Method, Sampler, note};
 use crate::{Error, Options};
 use events::Events;
 pub(crate) use rings::Rings;
+use sleepers::Sleepers;
 
 const DEFAULT_RATE: u32 = 1000;
 
-/// A filling ring wakes us itself. This only bounds how long a new mapping waits to have its file opened.
-const LOOK_INTERVAL: u64 = 10 * MILLISECOND;
+/// Before sampling starts, this only bounds how long a new mapping waits to have its file opened.
+const IDLE_INTERVAL: u64 = 10 * MILLISECOND;
 
 pub(crate) struct PerfSampler {
     rings: Rings,
     events: Events,
     method: Method,
+    sleepers: Sleepers,
+    sampling: bool,
     /// After attaching: whose timer samples each thread on each CPU. A thread born while we attach can get two.
     timers: Option<FxHashMap<(u32, u16), EventId>>,
     /// In a recording of the whole system: the threads that have been introduced.
@@ -58,6 +62,8 @@ impl PerfSampler {
             events: Events::new(&rings, period, kernel_frames, follow, sample),
             method: Method { source: Source::PerfEvents, period, ticks, kernel_frames },
             rings,
+            sleepers: Sleepers::new(),
+            sampling: false,
             timers: None,
             known: None,
         }
@@ -112,6 +118,7 @@ impl PerfSampler {
                 out.push(Observation { time: before, task: task.0, what: What::SwitchIn(task.1) });
             }
         }
+        sampler.sleepers.follow(0, out);
         Ok(sampler.share_files())
     }
 
@@ -180,7 +187,6 @@ impl PerfSampler {
 
     /// Introduces the threads of `out[from..]` that were there before the recording.
     fn introduce_strangers(known: &mut FxHashSet<u32>, from: usize, out: &mut Vec<Observation>) {
-        out[from..].sort_by_key(|observation| observation.time);
         let mut introductions = Vec::new();
         for Observation { time, task, what } in &out[from..] {
             let acting = match what {
@@ -217,10 +223,11 @@ impl Sampler for PerfSampler {
 
     fn start(&mut self, _: &mut Vec<Observation>) {
         self.events.start_sampling();
+        self.sampling = true;
     }
 
     fn look(&mut self, out: &mut Vec<Observation>) -> u64 {
-        let first = out.len();
+        let (first, start) = (out.len(), clock::now());
         let (sample_layout, tracking_layout) = self.events.layouts();
         let sample_bytes = self.rings.stack_bytes() + (2 << 10);
         let mut cpus = std::mem::take(&mut self.rings.cpus);
@@ -239,10 +246,13 @@ impl Sampler for PerfSampler {
             }
         }
         self.rings.cpus = cpus;
+        out[first..].sort_by_key(|observation| observation.time);
         if let Some(known) = &mut self.known {
             Self::introduce_strangers(known, first, out);
         }
-        clock::now() + LOOK_INTERVAL
+        self.sleepers.follow(first, out);
+        let interval = if self.sampling { self.sleepers.look(start, out) } else { IDLE_INTERVAL };
+        clock::now() + interval
     }
 
     fn has_threads(&mut self) -> bool {

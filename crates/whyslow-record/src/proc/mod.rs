@@ -13,7 +13,7 @@ pub(crate) use maps::Maps;
 pub(crate) use memory::copy_memory;
 use nix::sys::resource::{Resource, getrlimit};
 use rustc_hash::FxHashMap;
-pub(crate) use thread::{Activity, Schedule, Status, Switches, ThreadFiles};
+pub(crate) use thread::{Activity, Schedule, Sleeper, Status, Switches, ThreadFiles};
 use whyslow_perf::Task;
 use whyslow_replay::{Observation, What};
 

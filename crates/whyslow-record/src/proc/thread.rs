@@ -25,12 +25,16 @@ pub(crate) struct Schedule {
 pub(crate) enum Activity {
     /// It has a CPU, or wants one.
     Running,
-    Blocked {
-        /// The system call's number and arguments. A thread can also block in a page fault, or be stopped.
-        call: Option<(i64, [u64; 6])>,
-        sp: u64,
-        pc: u64,
-    },
+    Blocked(Sleeper),
+}
+
+/// Where a thread is blocked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Sleeper {
+    /// The system call's number and arguments. A thread can also block in a page fault, or be stopped.
+    pub(crate) call: Option<(i64, [u64; 6])>,
+    pub(crate) sp: u64,
+    pub(crate) pc: u64,
 }
 
 /// How many times a thread has left its CPU.
@@ -49,7 +53,9 @@ pub(crate) struct Status {
     /// The thread that traces it, or 0.
     pub(crate) tracer: u32,
     pub(crate) switches: Switches,
-    pub(crate) has_memory: bool,
+    has_memory: bool,
+    /// Its tid in its own pid namespace, if that is not ours.
+    pub(crate) inner_tid: Option<u32>,
 }
 
 impl Status {
@@ -69,6 +75,9 @@ impl Status {
                 (b"State:", value) => status.state = *value.first()?,
                 (b"Tgid:", value) => status.pid = number(value)?,
                 (b"PPid:", value) => status.parent = number(value)?,
+                (b"NSpid:", value) => {
+                    status.inner_tid = value.split(|&byte| byte == b'\t').skip(1).last().and_then(number)
+                }
                 (b"VmSize:", _) => status.has_memory = true,
                 (b"TracerPid:", value) => status.tracer = number(value)?,
                 (b"voluntary_ctxt_switches:", value) => status.switches.voluntary = number(value)?,
@@ -104,7 +113,7 @@ fn parse_activity(text: &[u8]) -> Option<Activity> {
     };
     let mut next = || u64::from_str_radix(fields.next()?.strip_prefix("0x")?, 16).ok();
     let call = if number < 0 { None } else { Some((number, [next()?, next()?, next()?, next()?, next()?, next()?])) };
-    Some(Activity::Blocked { call, sp: next()?, pc: next()? })
+    Some(Activity::Blocked(Sleeper { call, sp: next()?, pc: next()? }))
 }
 
 /// How many more files may be kept open. The limit is the process's, so the count is too.
@@ -173,6 +182,11 @@ impl ThreadFiles {
         self.status.read(self.task, Status::parse)
     }
 
+    /// Whether we may not look into the thread. A process that is exiting is unreadable too, but has no memory left.
+    pub(crate) fn is_forbidden(&mut self) -> bool {
+        self.activity().is_none() && self.status().is_some_and(|status| status.has_memory)
+    }
+
     /// Pages that the process has mapped, other than data and stacks. Loading or unloading code changes it.
     pub(crate) fn fixed_pages(&mut self) -> Option<u64> {
         self.sizes.read(self.task, |text| {
@@ -189,10 +203,13 @@ mod tests {
     #[test]
     fn the_three_forms_of_the_syscall_file_are_read() {
         assert_eq!(parse_activity(b"running\n"), Some(Activity::Running));
-        assert_eq!(parse_activity(b"-1 0x7f0 0x400\n"), Some(Activity::Blocked { call: None, sp: 0x7f0, pc: 0x400 }));
+        assert_eq!(
+            parse_activity(b"-1 0x7f0 0x400\n"),
+            Some(Activity::Blocked(Sleeper { call: None, sp: 0x7f0, pc: 0x400 }))
+        );
         assert_eq!(
             parse_activity(b"202 0x1 0x2 0x3 0x4 0x5 0x6 0x7f0 0x400\n"),
-            Some(Activity::Blocked { call: Some((202, [1, 2, 3, 4, 5, 6])), sp: 0x7f0, pc: 0x400 })
+            Some(Activity::Blocked(Sleeper { call: Some((202, [1, 2, 3, 4, 5, 6])), sp: 0x7f0, pc: 0x400 }))
         );
     }
 }

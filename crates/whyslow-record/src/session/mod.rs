@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
+use whyslow_perf::Task;
 use whyslow_replay::{Observation, Settings, What};
 
 use crate::clock::{self, MILLISECOND, SECOND};
@@ -15,7 +16,7 @@ use crate::output::Output;
 use crate::sampler::{Sampler, note};
 use crate::signals::{Received, Signals};
 use crate::sink::{End, Sink};
-use crate::{Error, Options};
+use crate::{Error, Options, Target, machine};
 use interrupts::Interrupts;
 
 /// A record gets its time a little before it appears in a ring.
@@ -38,6 +39,8 @@ pub struct Status {
     pub samples: u64,
     /// Whether the target has ended, and only its descendants are left.
     pub lingering: bool,
+    /// Goes up each time the file has gained signs of a deadlock.
+    pub suspicions: u64,
 }
 
 /// How a recording ended.
@@ -72,6 +75,7 @@ pub struct Session {
     exit_status: Option<i32>,
     /// When sampling starts.
     origin: u64,
+    next_cores_check: u64,
     batch: Vec<Observation>,
 }
 
@@ -99,6 +103,7 @@ impl Session {
             child,
             exit_status: None,
             origin,
+            next_cores_check: origin + 20 * MILLISECOND,
             batch,
         };
         crate::punctual::shorten_time_slice();
@@ -141,6 +146,16 @@ impl Session {
         }
     }
 
+    /// A target such as `taskset` narrows its cores after it starts. The checks grow rarer as the run goes on.
+    fn check_cores(&mut self, now: u64) {
+        let attached = if let Target::Attach(pid) = self.options.target { Some(pid) } else { None };
+        if let Some(pid) = self.child.or(attached).filter(|_| now >= self.next_cores_check) {
+            self.next_cores_check = now + 4 * (now - self.origin);
+            let what = machine::usable_cores(pid).map(What::UsableCores);
+            self.batch.extend(what.map(|what| Observation { time: now, task: Task::default(), what }));
+        }
+    }
+
     /// Whether there is nothing more to record, given when the target last used the CPU or the launched one ended.
     fn is_over(&mut self, now: u64, last_active: u64) -> bool {
         if self.interrupts.insisted.is_some() {
@@ -171,6 +186,7 @@ impl Session {
             if start_at.take_if(|start| now >= *start).is_some() {
                 self.sampler.start(&mut self.batch);
             }
+            self.check_cores(now);
             let is_behind = self.sink.is_behind();
             let next_look = if is_behind { now + URGENT_INTERVAL } else { self.sampler.look(&mut self.batch) };
             for observation in &self.batch[std::mem::replace(&mut inspected, self.batch.len())..] {
@@ -186,7 +202,12 @@ impl Session {
                 self.sink.send(std::mem::take(&mut self.batch), now - RING_DELAY);
                 (last_sent, inspected) = (now, 0);
                 let elapsed = Duration::from_nanos(now.saturating_sub(self.origin));
-                progress(Status { elapsed, samples: self.sink.samples(), lingering: self.exit_status.is_some() });
+                progress(Status {
+                    elapsed,
+                    samples: self.sink.samples(),
+                    lingering: self.exit_status.is_some(),
+                    suspicions: self.sink.suspicions(),
+                });
             }
             self.sink.outcome().transpose()?;
             if now >= deadline || self.is_over(now, last_active) {

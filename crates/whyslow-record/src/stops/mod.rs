@@ -20,6 +20,7 @@ use whyslow_perf::Task;
 use whyslow_profile::Source;
 use whyslow_replay::{Observation, Ticks, What};
 
+use crate::blocked::Inspector;
 use crate::clock::{self, MICROSECOND, SECOND};
 use crate::launch::WaitStatus;
 use crate::proc::{self, ThreadFiles};
@@ -54,6 +55,7 @@ pub(crate) struct StopSampler {
     threads: BTreeMap<u32, Thread>,
     processes: FxHashMap<u32, Process>,
     newcomers: Newcomers,
+    inspector: Inspector,
     sampling: bool,
     next_tick: u64,
     /// The last idle thread that was looked at.
@@ -89,6 +91,7 @@ impl StopSampler {
             threads: BTreeMap::new(),
             processes: FxHashMap::default(),
             newcomers: Newcomers::new(now),
+            inspector: Inspector::default(),
             sampling: false,
             next_tick: now,
             idle_turn: 0,
@@ -130,8 +133,14 @@ impl StopSampler {
     ) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         let process = self.processes.entry(thread.files().task.pid).or_default();
-        let mut context =
-            Context { process, period: self.period, stack_bytes: self.stack_bytes, sampling: self.sampling, out };
+        let mut context = Context {
+            process,
+            inspector: &mut self.inspector,
+            period: self.period,
+            stack_bytes: self.stack_bytes,
+            sampling: self.sampling,
+            out,
+        };
         if act(thread, &mut context).is_none() {
             self.remove(tid, out);
         }

@@ -2,14 +2,15 @@
 
 use nix::errno::Errno;
 use whyslow_perf::Task;
-use whyslow_replay::{Capture, Observation, What};
+use whyslow_replay::{Account, Blocked, Capture, Observation, What};
 
 use super::arch::Stopped;
 use super::process::Process;
 use super::repair::{self, Transfer};
 use super::trace::{Stop, Traced};
+use crate::blocked::{Inspector, look_again_after};
 use crate::clock::{self, MILLISECOND};
-use crate::proc::{Activity, Schedule, Status, Switches, ThreadFiles};
+use crate::proc::{Activity, Schedule, Sleeper, Status, Switches, ThreadFiles};
 use crate::sampler::note;
 
 /// A thread that has not run for this long need not be looked at on every tick.
@@ -17,6 +18,7 @@ const IDLE_AFTER: u64 = 200 * MILLISECOND;
 
 pub(super) struct Context<'a> {
     pub(super) process: &'a mut Process,
+    pub(super) inspector: &'a mut Inspector,
     pub(super) period: u64,
     pub(super) stack_bytes: u64,
     pub(super) sampling: bool,
@@ -44,13 +46,21 @@ pub(super) struct Thread {
     last_ran: u64,
     /// The CPU time that its samples stand for so far.
     sampled: u64,
+    /// What its accounts have covered so far, our own stops included.
+    accounted: (Schedule, Switches),
+    rested_until: u64,
+    /// When to look again at the wait that it is in.
+    look_again: Option<u64>,
+    /// The call that a stop last interrupted. The kernel resumes some under the name `restart_syscall`.
+    interrupted_call: Option<i64>,
 }
 
 impl Thread {
     pub(super) fn find(task: Task, time: u64, out: &mut Vec<Observation>) -> Option<Self> {
         let mut files = ThreadFiles::new(task);
-        let Status { name, parent, switches, .. } = files.status().filter(|status| !status.has_ended())?;
+        let Status { name, parent, switches, inner_tid, .. } = files.status().filter(|status| !status.has_ended())?;
         out.push(Observation { time, task, what: What::Found { name: name.clone(), parent } });
+        out.extend(inner_tid.map(|tid| Observation { time, task, what: What::InnerTid(tid) }));
         Some(Self {
             files,
             name,
@@ -60,6 +70,10 @@ impl Thread {
             resting_turns: None,
             last_ran: time,
             sampled: 0,
+            accounted: Default::default(),
+            rested_until: 0,
+            look_again: None,
+            interrupted_call: None,
         })
     }
 
@@ -77,7 +91,42 @@ impl Thread {
 
     /// Leaves out the CPU time that the thread has used until now.
     pub(super) fn start_counting(&mut self) {
-        self.sampled = self.files.schedule().map_or(0, |schedule| schedule.running);
+        self.accounted = (self.files.schedule().unwrap_or_default(), self.files.status().unwrap_or_default().switches);
+        (self.sampled, self.resting_turns) = (self.accounted.0.running, None);
+    }
+
+    /// Reports what the thread has done since the last account. Its schedule must have been read while it was off the CPU.
+    fn account(&mut self, blocked: Option<Blocked>, time: u64, context: &mut Context<'_>) {
+        let (schedule, switches) = &mut self.accounted;
+        let advance = |covered: &mut u64, now: u64| now.saturating_sub(std::mem::replace(covered, now.max(*covered)));
+        let account = Account {
+            running: advance(&mut schedule.running, self.schedule.running),
+            queued: advance(&mut schedule.queued, self.schedule.queued),
+            voluntary: advance(&mut switches.voluntary, self.switches.voluntary) as u32,
+            forced: advance(&mut switches.forced, self.switches.forced) as u32,
+            rested_until: self.rested_until,
+            blocked,
+        };
+        if context.sampling {
+            self.report(time, What::Account(Box::new(account)), context);
+        }
+    }
+
+    /// Describes the wait that the thread is in, unless it wakes meanwhile.
+    fn inspect(&mut self, mut sleeper: Sleeper, time: u64, context: &mut Context<'_>) -> Option<Blocked> {
+        let task = self.files.task;
+        if let (Some((number @ libc::SYS_restart_syscall, _)), Some(original)) =
+            (&mut sleeper.call, self.interrupted_call)
+        {
+            *number = original;
+        }
+        context.process.keep_up(&mut self.files, time, context.out);
+        let memory = context.process.copy_stack(task, (sleeper.pc, sleeper.sp), context.stack_bytes, time, context.out);
+        let blocked = context.inspector.describe(task.tid, sleeper, memory, time);
+        self.look_again = look_again_after(&blocked, time - self.last_ran).map(|wait| time + wait);
+        let before = self.schedule.turns;
+        self.schedule = self.files.schedule()?;
+        (self.schedule.turns == before).then_some(blocked)
     }
 
     fn report(&self, time: u64, what: What, context: &mut Context<'_>) {
@@ -104,9 +153,16 @@ impl Thread {
         self.schedule = self.files.schedule()?;
         // Stopping a thread that is queued after a wake-up would only find it in the call that it slept in.
         if self.resting_turns == Some(self.schedule.turns) {
+            self.rested_until = time;
+            if self.look_again.take_if(|due| time >= *due).is_some()
+                && let Some(Activity::Blocked(sleeper)) = self.files.activity()
+                && let Some(blocked) = self.inspect(sleeper, time, context)
+            {
+                self.report(time, What::Blocked(Box::new(blocked)), context);
+            }
             return Some(false);
         }
-        self.last_ran = time;
+        (self.last_ran, self.look_again) = (time, None);
         match self.files.activity() {
             Some(Activity::Running) if !context.sampling => Some(false),
             Some(Activity::Running) => {
@@ -117,18 +173,24 @@ impl Thread {
                 }
                 Some(!self.is_held())
             }
-            Some(Activity::Blocked { .. }) => {
-                self.resting_turns = Some(self.schedule.turns);
-                self.read_status(time, context).map(|_| false)
+            // It has stopped for us, and `waitpid` is about to say so.
+            Some(Activity::Blocked(_)) if matches!(self.hold, Hold::Interrupted) => Some(false),
+            Some(Activity::Blocked(sleeper)) => {
+                self.read_status(time, context)?;
+                if let Some(blocked) = self.inspect(sleeper, time, context) {
+                    self.resting_turns = Some(self.schedule.turns);
+                    self.account(Some(blocked), time, context);
+                }
+                Some(false)
             }
             None => {
-                // A process that is exiting is unreadable too, but has no memory left.
-                let status = self.read_status(time, context)?;
-                if status.has_memory && self.files.activity().is_none() && self.files.status()?.has_memory {
+                self.read_status(time, context)?;
+                if self.files.is_forbidden() {
                     let name = String::from_utf8_lossy(&self.name);
                     context.out.push(note(format!(
                         "{name} could not be sampled: it is setuid, or has made itself undumpable."
                     )));
+                    self.account(None, time, context);
                 }
                 Some(false)
             }
@@ -145,7 +207,7 @@ impl Thread {
                     let name = String::from_utf8_lossy(&self.name);
                     context.out.push(note(format!("{name} could not be sampled while a debugger or tracer had it.")));
                 }
-                self.start_counting();
+                self.sampled = self.schedule.running;
             }
         }
         Some(())
@@ -184,11 +246,14 @@ impl Thread {
     pub(super) fn stopped(&mut self, stop: Stop, context: &mut Context<'_>) -> Option<()> {
         let (task, time) = (self.files.task, clock::now());
         let traced = Traced::already(task.tid);
+        self.accounted.1.voluntary += 1;
         if let Hold::Transferring(transfer) = std::mem::replace(&mut self.hold, Hold::Free) {
             self.hold = transfer.advance(traced, stop).map_or(Hold::Free, |rest| Hold::Transferring(Box::new(rest)));
             return Some(());
         }
         let Some(stopped) = traced.registers() else { return Some(()) };
+        self.interrupted_call =
+            stopped.call().filter(|&call| call != libc::SYS_restart_syscall).or(self.interrupted_call);
         let before = self.schedule;
         self.schedule = self.files.schedule().unwrap_or(before);
         // A thread that had to get a CPU in order to stop, and stopped in a call, was waking from that call and not running,
@@ -212,6 +277,8 @@ impl Thread {
             context.process.confirm(task, stopped.pc(), time, context.out);
             self.sample(capture, time, context);
         }
-        self.read_status(time, context).map(drop)
+        self.read_status(time, context)?;
+        self.account(None, time, context);
+        Some(())
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use whyslow_analyze::Analysis;
+use whyslow_analyze::{Analysis, Cost, Weight};
 use whyslow_formats::folded;
 
 use crate::args::Input;
@@ -31,9 +31,11 @@ pub struct Args {
 
 fn write(analysis: &Analysis<'_>, format: Format, out: impl Write) -> io::Result<()> {
     let mut out = BufWriter::new(out);
+    // Waits have lengths of their own, so those are counted in microseconds.
+    let count = |cost: &Cost| if analysis.weight() == Weight::Cpu { cost.samples } else { (cost.weight + 500) / 1000 };
     match format {
         Format::Folded => {
-            folded::write(&analysis.names, analysis.costs.iter().map(|(stack, cost)| (stack, cost.samples)), &mut out)?
+            folded::write(&analysis.names, analysis.costs.iter().map(|(stack, cost)| (stack, count(cost))), &mut out)?
         }
     }
     out.flush()

@@ -13,7 +13,7 @@ use anyhow::{Context, bail};
 use whyslow_profile::{Profile, file};
 
 /// Reads a recording, from standard input if `path` is `-`.
-fn load(path: &Path) -> anyhow::Result<Profile> {
+pub fn load(path: &Path) -> anyhow::Result<Profile> {
     let read = match File::open(path) {
         _ if path == Path::new("-") => file::read(io::stdin().lock()),
         Err(error) if error.kind() == io::ErrorKind::NotFound => {

@@ -12,6 +12,7 @@ use whyslow_record::{Ending, Error, Options, Recorded, Session, Target};
 use crate::args::{DEFAULT_FILE, seconds};
 use crate::progress::Progress;
 use crate::text::{self, Page, units};
+use crate::watchdog::Watchdog;
 use crate::{RECORDER_FAILED, complain, views};
 
 #[derive(clap::Args)]
@@ -83,7 +84,7 @@ fn conclude(path: &Path, recorded: Recorded, with_report: bool) -> anyhow::Resul
     if with_report && recorded.ending == Ending::Finished && path.is_file() {
         let (profile, query) = (super::load(path)?, Query::default());
         page.blank();
-        views::overview(&Analysis::new(&profile, &query)?, None, &mut page);
+        views::overview(&Analysis::new(&profile, &query)?, &views::Settings::default(), &mut page);
         page.blank();
     }
     let name = path.display().to_string();
@@ -108,7 +109,11 @@ pub fn run(args: Args, with_report: bool) -> u8 {
         }
     };
     let mut progress = Progress::default();
-    let recorded = session.record(&mut |status| progress.show(status));
+    let mut watchdog = Watchdog::new(path.clone());
+    let recorded = session.record(&mut |status| {
+        progress.show(status);
+        watchdog.poll(status.suspicions);
+    });
     drop(progress);
     let concluded = match recorded {
         // Whoever started us has been killed, and has moved on.

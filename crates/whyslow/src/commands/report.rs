@@ -1,10 +1,11 @@
 //! `report`.
 
 use std::io::{self, BufWriter, Write};
+use std::time::Duration;
 
-use whyslow_analyze::Analysis;
+use whyslow_analyze::{Analysis, Weight};
 
-use crate::args::Input;
+use crate::args::{Input, nanos, seconds};
 use crate::output::Format;
 use crate::views::{self, Settings, View};
 
@@ -21,6 +22,9 @@ pub struct Args {
     /// In tree and callers, leave out branches below this percentage [default: 1 as text, otherwise 0]
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     min_percent: Option<f64>,
+    /// In stalls, the shortest to show [default: 100ms]
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    stall_threshold: Option<Duration>,
     #[command(flatten)]
     input: Input,
 }
@@ -31,11 +35,24 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let query = args.input.query()?;
+    let mut query = args.input.query()?;
+    if args.view.is_some_and(View::is_about_waits) {
+        query.weight = Weight::Wait;
+    }
     let profile = super::load(&args.input.file)?;
     let analysis = Analysis::new(&profile, &query)?;
     let min_share = args.min_percent.unwrap_or(if args.format == Format::Text { 1.0 } else { 0.0 }) / 100.0;
     let mut out = BufWriter::new(io::stdout().lock());
-    views::write(&analysis, args.view, &Settings { format: args.format, limit: args.limit, min_share }, &mut out)?;
+    views::write(
+        &analysis,
+        args.view,
+        &Settings {
+            format: args.format,
+            limit: args.limit,
+            min_share,
+            stall_threshold: args.stall_threshold.map(nanos),
+        },
+        &mut out,
+    )?;
     Ok(out.flush()?)
 }

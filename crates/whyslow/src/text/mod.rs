@@ -6,6 +6,7 @@ mod table;
 pub mod units;
 
 pub use page::{Page, Tone};
+pub use shorten::short_name;
 pub use table::{Column, Kind};
 
 /// `text` with its control characters, and those that reorder text, spelled out.

@@ -33,6 +33,15 @@ pub fn location(place: &Place) -> String {
     }
 }
 
+/// The word that stands for a value in JSON.
+pub fn word(value: impl serde::Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| Some(value.as_str()?.to_owned())).unwrap_or_default()
+}
+
+pub fn time(nanos: u64) -> String {
+    amount(nanos, Unit::Nanoseconds)
+}
+
 pub fn amount(value: u64, unit: Unit) -> String {
     match unit {
         _ if value == 0 => String::new(),

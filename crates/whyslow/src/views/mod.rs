@@ -3,12 +3,15 @@
 mod columns;
 mod flat;
 mod overview;
+mod threads;
 mod trees;
+mod waits;
 
 use std::io::Write;
 
 pub use overview::overview;
 use serde::Serialize;
+pub use waits::deadlocks;
 use whyslow_analyze::{Analysis, views};
 
 use crate::output::{self, Format};
@@ -17,6 +20,8 @@ use crate::text::{Page, units};
 /// Rows of a flat view, and of a tree, when text has no `--limit`.
 const SCREENFUL: usize = 30;
 const TREE_ROWS: usize = 200;
+/// The most that `cores` divides the time into.
+const MAX_STRETCHES: usize = 10_000;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum View {
@@ -32,21 +37,47 @@ pub enum View {
     Callers,
     /// Time by executable and library
     Modules,
+    /// Each thread's time running, queued for a core, and blocked
+    Threads,
+    /// Cores kept busy over time
+    Cores,
+    /// Blocked time by line and reason
+    Waits,
+    /// Contended locks, and what their holders were doing
+    Locks,
+    /// Times that an event loop stayed away from its wait
+    Stalls,
+    /// Threads blocked for good on locks
+    Deadlocks,
 }
 
+impl View {
+    pub fn is_about_waits(self) -> bool {
+        matches!(self, Self::Threads | Self::Cores | Self::Waits | Self::Locks | Self::Stalls | Self::Deadlocks)
+    }
+}
+
+#[derive(Default)]
 pub struct Settings {
     pub format: Format,
     pub limit: Option<usize>,
     pub min_share: f64,
+    pub stall_threshold: Option<u64>,
 }
 
-struct Printer<'a> {
-    analysis: &'a Analysis<'a>,
+impl Settings {
+    fn stalls(&self, analysis: &Analysis<'_>) -> Vec<views::stalls::Row> {
+        views::stalls::rows(analysis, self.stall_threshold.unwrap_or(views::stalls::DEFAULT_THRESHOLD))
+    }
+}
+
+struct Printer<'a, 'p> {
+    analysis: &'a Analysis<'p>,
     settings: &'a Settings,
     out: &'a mut dyn Write,
 }
 
-impl Printer<'_> {
+impl Printer<'_, '_> {
     fn print<R: Serialize + Default>(
         self,
         rows: &[R],
@@ -87,7 +118,7 @@ pub fn write(
 ) -> anyhow::Result<()> {
     if view.is_none() && settings.format == Format::Text {
         let mut page = Page::for_stdout();
-        overview(analysis, settings.limit, &mut page);
+        overview(analysis, settings, &mut page);
         return Ok(out.write_all(page.text().as_bytes())?);
     }
     let printer = Printer { analysis, settings, out };
@@ -98,5 +129,14 @@ pub fn write(
         View::Tree => printer.print(&views::tree::rows(analysis, settings.min_share), TREE_ROWS, trees::tree),
         View::Callers => printer.print(&views::callers::rows(analysis, settings.min_share), TREE_ROWS, trees::callers),
         View::Modules => printer.print(&views::modules::rows(analysis), SCREENFUL, flat::modules),
+        View::Threads => printer.print(&views::threads::rows(analysis), SCREENFUL, threads::threads),
+        View::Cores => {
+            let stretches = settings.limit.unwrap_or(if settings.format == Format::Text { 20 } else { 100 });
+            printer.print(&views::cores::rows(analysis, stretches.min(MAX_STRETCHES)), SCREENFUL, threads::cores)
+        }
+        View::Waits => printer.print(&views::waits::rows(analysis), SCREENFUL, waits::waits),
+        View::Locks => printer.print(&views::locks::rows(analysis), SCREENFUL / 2, waits::locks),
+        View::Stalls => printer.print(&settings.stalls(analysis), SCREENFUL, waits::stalls),
+        View::Deadlocks => printer.print(&views::deadlocks::rows(analysis), SCREENFUL, waits::deadlocks),
     }
 }

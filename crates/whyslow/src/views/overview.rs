@@ -1,14 +1,15 @@
 //! What `run` prints, and the lines around every other view.
 
-use whyslow_analyze::views::{hotspots, own};
-use whyslow_analyze::{Analysis, Code, Summary};
+use whyslow_analyze::views::{cores, deadlocks, hotspots, locks, own, threads, waits};
+use whyslow_analyze::{Analysis, Code, Reason, Summary, Weight};
 use whyslow_profile::{Scope, Source};
 
-use super::flat;
+use super::{Settings, flat};
 use crate::text::{Page, units};
 
-const FUNCTIONS: usize = 12;
+const FUNCTIONS: usize = 10;
 const LINES: usize = 6;
+const WAITS: usize = 4;
 /// Rows below this share are noise in an overview.
 const LEAST_SHARE: f64 = 0.005;
 
@@ -58,9 +59,47 @@ pub fn footer(warnings: &[String], page: &mut Page) {
     }
 }
 
-pub fn overview(analysis: &Analysis<'_>, limit: Option<usize>, page: &mut Page) {
+fn section<R>(page: &mut Page, heading: Option<&str>, rows: &[R], show: fn(&[R], &mut Page)) {
+    if !rows.is_empty() {
+        page.blank();
+        heading.inspect(|heading| page.heading(heading));
+        show(rows, page);
+    }
+}
+
+/// The account of the time that was not spent running, unless one thread simply ran throughout.
+fn wall_time(analysis: &Analysis<'_>, summary: &Summary, settings: &Settings, page: &mut Page) {
+    /// A wait is worth a line from one part in this many of the run.
+    const NOTABLE: u64 = 20;
+    let (threads, notable) = (threads::rows(analysis), summary.wall_ns / NOTABLE);
+    if threads.iter().map(|row| row.wall_ns - row.running_ns).sum::<u64>() <= notable.max(1_000_000) {
+        return;
+    }
+    page.blank();
+    page.heading("Wall time");
+    super::threads::account(&threads, &cores::rows(analysis, page.width().saturating_sub(26).min(50)), page);
+
+    fn first<R>(rows: Vec<R>, count: usize, keep: impl Fn(&R) -> bool) -> Vec<R> {
+        rows.into_iter().filter(keep).take(count).collect()
+    }
+    let count = settings.limit.unwrap_or(WAITS);
+    // A thread that waits for another to end costs nothing itself.
+    let waits = first(waits::rows(analysis), count, |row| row.wait_ns > notable && row.reason != Reason::Join);
+    section(page, Some("Longest waits"), &waits, super::waits::waits);
+    section(
+        page,
+        Some("Contended locks"),
+        &first(locks::rows(analysis), count, |row| row.wait_ns > notable),
+        super::waits::locks,
+    );
+    section(page, Some("Stalls of a loop"), &first(settings.stalls(analysis), count, |_| true), super::waits::stalls);
+}
+
+pub fn overview(analysis: &Analysis<'_>, settings: &Settings, page: &mut Page) {
+    let limit = settings.limit;
     let summary = analysis.summary();
     headline(&summary, page);
+    section(page, None, &deadlocks::rows(analysis), super::waits::deadlocks);
 
     let mut functions = hotspots::rows(analysis);
     functions.retain(|row| row.figures.self_share >= LEAST_SHARE);
@@ -71,17 +110,17 @@ pub fn overview(analysis: &Analysis<'_>, limit: Option<usize>, page: &mut Page) 
     lines.retain(|row| row.figures.self_share >= 2.0 * LEAST_SHARE && is_readable(row));
     lines.truncate(limit.unwrap_or(LINES));
 
-    if !functions.is_empty() {
-        page.blank();
-        page.heading("Hottest functions");
-        flat::hotspots(&functions, page);
-    }
+    let heading = match summary.weight {
+        Weight::Cpu => "Hottest functions",
+        Weight::Wait => "Functions by time blocked",
+        Weight::Wall => "Functions by wall time",
+    };
+    section(page, Some(heading), &functions, flat::hotspots);
     // Without lines or calls into libraries, this would only repeat the table above.
     let adds_something = |row: &&own::Row| row.place.line.is_some() || row.mostly_in.is_some();
     if lines.iter().filter(adds_something).map(|row| row.figures.self_share).sum::<f64>() >= WORTH_A_TABLE {
-        page.blank();
-        page.heading("Your code, with the library and kernel time that it causes");
-        flat::own(&lines, page);
+        section(page, Some("Your code, with the library and kernel time that it causes"), &lines, flat::own);
     }
+    wall_time(analysis, &summary, settings, page);
     footer(&analysis.warnings(&summary), page);
 }

@@ -1,5 +1,7 @@
 //! Applies observations, in order of time, to a profile under construction.
 
+mod waits;
+
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -58,9 +60,14 @@ pub struct Replay {
 impl Replay {
     /// An empty profile.
     pub fn new(settings: Settings) -> Self {
+        let mut builder = Builder::default();
+        for stand_in in [Frame::UNCAUGHT, Frame::QUEUED] {
+            let frame = builder.frame(Frame::named(stand_in, None));
+            builder.stack(StackEnd::Cut, [frame]);
+        }
         Self {
             settings,
-            builder: Builder::default(),
+            builder,
             images: Images::default(),
             tasks: Tasks::default(),
             walker: Walker::default(),
@@ -86,7 +93,8 @@ impl Replay {
             What::Found { .. } | What::Fork(_) if tasks.is_alive(task) => {}
             What::Found { name, parent } => tasks.start(builder, task, parent, &name, time),
             What::Fork(parent) => {
-                tasks.start(builder, task, parent.pid, tasks.name_of(builder, parent).as_bytes(), time)
+                tasks.start(builder, task, parent.pid, tasks.name_of(builder, parent).as_bytes(), time);
+                tasks.get(builder, task, time).0.life.be_born();
             }
             What::Exec(name) => self.exec(task, &name, time),
             What::Name(name) => tasks.rename(builder, task, &name, time),
@@ -96,10 +104,13 @@ impl Replay {
                 tasks.get(builder, task, time).1.space = Space::default();
                 self.map(task, &mappings, clock);
             }
-            What::SwitchIn(_) | What::SwitchOut { .. }
-                if settings.ticks == Ticks::Complete || !tasks.is_alive(task) => {}
-            What::SwitchIn(cpu) => tasks.get(builder, task, time).0.kernel_time.switch_in(cpu, time),
-            What::SwitchOut { .. } => tasks.get(builder, task, time).0.kernel_time.switch_out(time, settings.period),
+            What::SwitchIn(cpu) => self.switch_in(task, cpu, time),
+            What::SwitchOut { preempted } => self.switch_out(task, preempted, time),
+            What::Blocked(blocked) => self.blocked(task, *blocked, time),
+            What::Queued(total) => self.with_life(task, |life| life.queued(total, time)),
+            What::Account(account) => self.account(task, *account, time),
+            What::InnerTid(inner) => drop(tasks.get(builder, task, time).1.outer_tids.insert(inner, task.tid)),
+            What::UsableCores(cores) => self.progress.usable_cores = Some(cores),
             What::Tick(cpu, capture) => self.tick(task, cpu, &capture, time),
             What::Fault(capture) => {
                 let (_, stack) = self.user_stack(task, &capture, time);
@@ -161,6 +172,7 @@ impl Replay {
     /// Accounts for the last of a thread's time.
     fn close(&mut self, task: Task, time: Nanos) {
         self.settle(task, time);
+        self.with_life(task, |life| life.cut(time, true));
         let thread = self.tasks.get(&mut self.builder, task, time).0;
         thread.kernel_time.lose_track();
         let id = thread.id;
@@ -236,6 +248,7 @@ impl Replay {
         let time = clock.saturating_sub(self.settings.origin);
         for task in self.tasks.living(|_| true) {
             self.settle(task, time);
+            self.with_life(task, |life| life.cut(time, false));
         }
         self.losses.retain(|(_, times)| times.end >= time);
         self.tasks.sweep(time);
@@ -256,9 +269,17 @@ impl Replay {
 
     /// Symbols for every frame so far, and the source lines that they refer to if `source` is set.
     pub fn symbols(&self, source: bool) -> Vec<Chunk> {
-        let jobs = symbolise::jobs(self.builder.frames(), self.builder.stacks(), &self.counts, |module| {
-            symbolise::Origin::of(self.builder.module_at(module), || Some(self.images.table(module)?.image().clone()))
-        });
+        let jobs = symbolise::jobs(
+            self.builder.frames(),
+            self.builder.waits(),
+            self.builder.stacks(),
+            &self.counts,
+            |module| {
+                symbolise::Origin::of(self.builder.module_at(module), || {
+                    Some(self.images.table(module)?.image().clone())
+                })
+            },
+        );
         symbolise::run(jobs, source)
     }
 }
