@@ -61,8 +61,10 @@ impl Doing {
 
     /// Drops the stacks that pass through none of `functions`, unless that would be most of the time.
     pub(crate) fn narrow_to(&mut self, analysis: &Analysis<'_>, functions: &BTreeSet<NameId>) {
-        let passes = |stack| analysis.names.outward(stack).any(|site| functions.contains(&analysis.names.sites[site].name));
-        let inside: BTreeMap<StackId, u64> = self.stacks.iter().filter(|&(&stack, _)| passes(stack)).map(|(&stack, &time)| (stack, time)).collect();
+        let passes =
+            |stack| analysis.names.outward(stack).any(|site| functions.contains(&analysis.names.sites[site].name));
+        let inside: BTreeMap<StackId, u64> =
+            self.stacks.iter().filter(|&(&stack, _)| passes(stack)).map(|(&stack, &time)| (stack, time)).collect();
         if 2 * inside.values().sum::<u64>() >= self.stacks.values().sum() {
             self.stacks = inside;
         }

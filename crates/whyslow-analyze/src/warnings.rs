@@ -182,7 +182,9 @@ impl Analysis<'_> {
                     "No names for most of {} (stripped), so functions show as module+address. Install the -dbgsym or \
                      -debuginfo package, or build without stripping."
                 }
-                _ if lineless >= WORTH_SYMBOLS && coverage.lineless > coverage.all / 2 && self.has_own_code(id) => {
+                (_, Some(Detail::Names))
+                    if lineless >= WORTH_SYMBOLS && coverage.lineless > coverage.all / 2 && self.has_own_code(id) =>
+                {
                     "No lines or inlined functions for {}. Build with -g; for Cargo, set CARGO_PROFILE_RELEASE_DEBUG=1."
                 }
                 _ => continue,

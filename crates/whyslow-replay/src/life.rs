@@ -124,6 +124,15 @@ impl Life {
         self.open.wait = Some(wait);
     }
 
+    pub(crate) fn is_switching_rapidly(&self) -> bool {
+        self.held.last().is_some_and(|last| last.is_mixed() && last.wait.is_none() && last.blocked > 0)
+    }
+
+    /// Says what one of the sleeps that were just merged was for.
+    pub(crate) fn name_rapid_waits(&mut self, wait: WaitId) {
+        self.held.last_mut().into_iter().for_each(|last| last.wait = Some(wait));
+    }
+
     /// A reading of the total time that the thread has been queued.
     pub(crate) fn queued(&mut self, total: Nanos, time: Nanos) {
         match self.queued.replace(total).filter(|_| time > 0) {
@@ -166,13 +175,16 @@ impl Life {
         };
         self.open.blocked += earlier;
         self.open.runnable += queued;
-        self.close(wait);
-        (self.open.running, self.open.voluntary, self.open.forced) = (running, account.voluntary, account.forced);
+        self.close(None);
+        let later = blocked - earlier;
+        // The sleep that the thread is in now gets one sleep's share.
+        let current = if wait.is_some() { later / u64::from(account.voluntary.max(1)) } else { 0 };
+        (self.open.running, self.open.forced) = (running, account.forced);
+        self.open.voluntary = account.voluntary.saturating_sub(wait.is_some().into());
         // A thread that never slept lost the rest to our own stop, or to the hypervisor.
-        *(if sleeps_again { &mut self.open.blocked } else { &mut self.open.runnable }) += blocked - earlier;
-        if wait.is_none() || self.open.is_mixed() {
-            self.close(wait);
-        }
+        *(if sleeps_again { &mut self.open.blocked } else { &mut self.open.runnable }) += later - current;
+        self.close(wait);
+        (self.open.blocked, self.open.voluntary) = (current, wait.is_some().into());
         self.state = if wait.is_some() { State::Asleep(time) } else { State::Running };
         self.has_accounts = true;
     }
@@ -246,6 +258,6 @@ mod tests {
             None,
             100 * MS,
         );
-        assert_eq!(spans(&mut life, 101 * MS), [(3, 94, 1, READ), (2, 0, 0, None), (1, 0, 0, None)]);
+        assert_eq!(spans(&mut life, 101 * MS), [(3, 0, 0, None), (0, 94, 1, READ), (2, 0, 0, None), (1, 0, 0, None)]);
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use whyslow_profile::{NameId, Nanos, SiteId, ThreadId, WaitId};
 
 use crate::doing::Doing;
-use crate::waiting::{LockKey, Sleep};
+use crate::waiting::{LockKey, Meaning, Sleep};
 use crate::{Analysis, Certainty, Place, Primitive, Reason};
 
 /// Holders are looked for in this many rows, in this many waits of each, and among this many threads.
@@ -55,9 +55,8 @@ pub struct Row {
 
 impl Analysis<'_> {
     pub(crate) fn lock_name(&self, wait: WaitId) -> String {
-        let address = self.waiting().meanings[wait].address;
-        let named = self.profile.waits[wait].word().and_then(|word| {
-            let (module, at) = word.global?;
+        let Meaning { address, global, .. } = self.waiting().meanings[wait];
+        let named = global.and_then(|(module, at)| {
             let variable = self
                 .profile
                 .symbols
@@ -65,7 +64,7 @@ impl Analysis<'_> {
                 .variables
                 .iter()
                 .find(|variable| variable.addresses.contains(&at))?;
-            Some(match at.wrapping_add(address).wrapping_sub(word.address).saturating_sub(variable.addresses.start) {
+            Some(match at - variable.addresses.start {
                 0 => variable.name.clone(),
                 offset => format!("{}+{offset:#x}", variable.name),
             })

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 pub(crate) use primitive::LockKey;
 pub use primitive::{Primitive, Reason};
-use whyslow_profile::{Names, Nanos, Profile, Span, StackId, Table, ThreadId, WaitId};
+use whyslow_profile::{ModuleId, Names, Nanos, Profile, Span, StackId, Table, ThreadId, WaitId};
 
 use crate::Analysis;
 use crate::own::Ownership;
@@ -22,6 +22,8 @@ pub(crate) struct Meaning {
     pub(crate) owner: Option<ThreadId>,
     /// The lock's own address, which is not always that of the word waited on.
     pub(crate) address: u64,
+    /// Its module and address there, if it is in a global variable.
+    pub(crate) global: Option<(ModuleId, u64)>,
 }
 
 /// Some blocked time of one thread.
@@ -39,7 +41,7 @@ pub(crate) struct Sleep {
 
 impl Sleep {
     fn new(thread: ThreadId, span: &Span, wait: Option<WaitId>) -> Self {
-        let is_estimated = span.wait.is_none();
+        let is_estimated = span.wait.is_none() || span.is_mixed();
         Self { thread, times: span.blocked_times(), blocked: span.blocked, count: span.voluntary, wait, is_estimated }
     }
 }
@@ -53,7 +55,7 @@ pub(crate) struct Waiting<'a> {
 
 impl<'a> Waiting<'a> {
     pub(crate) fn new(profile: &'a Profile, names: &Names<'_>, ownership: &Ownership) -> Self {
-        let meanings = profile.waits.map(|wait| primitive::meaning(wait, names, ownership));
+        let meanings = primitive::meanings(profile, names, ownership);
         let mut waiting = Self { profile, meanings, waits: estimate::waits(profile) };
         semaphores::tell_signals_from_locks(&mut waiting);
         waiting

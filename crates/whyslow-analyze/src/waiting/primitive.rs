@@ -1,7 +1,8 @@
 //! What a wait on a word of memory is for. The kernel cannot tell, but the library functions on the stack can.
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
-use whyslow_profile::{Blocker, Names, ProcessId, Shape, Wait, Word};
+use whyslow_profile::{Blocker, Names, ProcessId, Profile, Shape, Table, Wait, WaitId, Word};
 
 use super::Meaning;
 use crate::own::Ownership;
@@ -124,10 +125,11 @@ fn on_word(wait: &Wait, word: &Word, names: &Names<'_>, ownership: &Ownership) -
         Some(Primitive::Future | Primitive::Thread) => Reason::Join,
         None => Reason::Other,
     };
-    Meaning { reason, primitive, owner: word.owner.filter(|_| has_owner), address }
+    let global = word.global.map(|(module, at)| (module, at.wrapping_add(address).wrapping_sub(word.address)));
+    Meaning { reason, primitive, owner: word.owner.filter(|_| has_owner), address, global }
 }
 
-pub(super) fn meaning(wait: &Wait, names: &Names<'_>, ownership: &Ownership) -> Meaning {
+fn meaning(wait: &Wait, names: &Names<'_>, ownership: &Ownership) -> Meaning {
     let reason = match &wait.blocker {
         Blocker::Word(word) => return on_word(wait, word, names, ownership),
         Blocker::Sleep => Reason::Sleep,
@@ -140,5 +142,17 @@ pub(super) fn meaning(wait: &Wait, names: &Names<'_>, ownership: &Ownership) -> 
         }
         Blocker::Page | Blocker::Other => Reason::Other,
     };
-    Meaning { reason, primitive: None, owner: None, address: 0 }
+    Meaning { reason, primitive: None, owner: None, address: 0, global: None }
+}
+
+pub(super) fn meanings(profile: &Profile, names: &Names<'_>, ownership: &Ownership) -> Table<WaitId, Meaning> {
+    let mut meanings = profile.waits.map(|wait| meaning(wait, names, ownership));
+    // A parked thread that was caught just as its lock was released shows only its own word.
+    let is_parked = |wait: &Wait| wait.word().is_some_and(|word| word.shape == Shape::Parked);
+    let parked: FxHashMap<_, _> =
+        profile.waits.iter().filter(|(_, wait)| is_parked(wait)).map(|(id, wait)| (wait.stack, id)).collect();
+    for (id, wait) in profile.waits.iter().filter(|(_, wait)| !is_parked(wait)) {
+        meanings[id] = meanings[parked.get(&wait.stack).copied().unwrap_or(id)];
+    }
+    meanings
 }

@@ -4,14 +4,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyslow_profile::Nanos;
+use whyslow_profile::{Nanos, Source};
 
 use super::{LockKey, Primitive, Reason, Sleep, Waiting};
 
 /// A lock's users all look asleep while it is being handed over, but not for one part in this many of its waits.
 const HAND_OVER: u64 = 10;
+/// The same by ptrace, which dates each wait only to the nearest look.
+const COARSE_HAND_OVER: u64 = 3;
 
-fn is_signal(sleeps: &[Sleep]) -> bool {
+fn is_signal(sleeps: &[Sleep], hand_over: u64) -> bool {
     let users: BTreeSet<_> = sleeps.iter().map(|sleep| sleep.thread).collect();
     // Merged waits are put in the middle of their stretch, where they overlap as little as they can be known to.
     let mut changes: Vec<(Nanos, i64)> = (sleeps.iter())
@@ -27,7 +29,7 @@ fn is_signal(sleeps: &[Sleep]) -> bool {
         all += if asleep == users.len() as i64 { time - since } else { 0 };
         (asleep, since) = (asleep + change, time);
     }
-    all > some / HAND_OVER
+    all > some / hand_over
 }
 
 pub(super) fn tell_signals_from_locks(waiting: &mut Waiting<'_>) {
@@ -43,7 +45,10 @@ pub(super) fn tell_signals_from_locks(waiting: &mut Waiting<'_>) {
             semaphores.entry(lock).or_default().push(sleep);
         }
     }
-    for wait in semaphores.values().filter(|sleeps| is_signal(sleeps)).flatten().filter_map(|sleep| sleep.wait) {
+    let hand_over = if waiting.profile.meta.source == Source::Ptrace { COARSE_HAND_OVER } else { HAND_OVER };
+    for wait in
+        semaphores.values().filter(|sleeps| is_signal(sleeps, hand_over)).flatten().filter_map(|sleep| sleep.wait)
+    {
         waiting.meanings[wait].reason = Reason::Condvar;
     }
 }

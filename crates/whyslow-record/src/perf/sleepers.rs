@@ -15,6 +15,8 @@ const FAST: u64 = MILLISECOND;
 const SLOW: u64 = 10 * MILLISECOND;
 /// Waits count as being missed when they add up to one part in this many of the time.
 const WORTH_CATCHING: u64 = 50;
+/// Waits shorter than this matter only in their thousands, of which slow looks catch enough.
+const FLEETING: u64 = MILLISECOND / 10;
 /// Looking may take one part in this many of the time.
 const THRIFT: u64 = 50;
 /// The most threads that one look inspects. The longest asleep go first.
@@ -104,7 +106,8 @@ impl Sleepers {
         };
         let thread = self.threads.entry(task.tid).or_insert_with(new);
         if time >= thread.switched && task.pid != std::process::id() {
-            self.missed += if thread.is_asleep && !thread.is_caught { time - thread.switched } else { 0 };
+            let slept = time - thread.switched;
+            self.missed += if thread.is_asleep && !thread.is_caught && slept >= FLEETING { slept } else { 0 };
             (thread.switched, thread.is_asleep, thread.is_caught) = (time, is_asleep, false);
             thread.due = is_asleep.then_some(time);
             self.pending.insert(task.tid);

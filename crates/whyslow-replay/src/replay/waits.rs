@@ -1,7 +1,7 @@
 //! The observations that tell why a thread is not running.
 
 use whyslow_perf::Task;
-use whyslow_profile::{Blocker, Nanos, Shape, Wait, WaitId};
+use whyslow_profile::{Blocker, Id, Nanos, Shape, StackEnd, Wait, WaitId};
 
 use super::{Replay, Ticks};
 use crate::life::Life;
@@ -57,11 +57,23 @@ impl Replay {
 
     pub(super) fn blocked(&mut self, task: Task, blocked: Blocked, time: Nanos) {
         let since = blocked.since.saturating_sub(self.settings.origin);
-        if self.tasks.is_alive(task)
-            && self.tasks.threads[&task.tid].life.asleep_since().is_some_and(|asleep| asleep <= since)
-        {
+        let Some(life) =
+            self.tasks.threads.get(&task.tid).filter(|_| self.tasks.is_alive(task)).map(|thread| &thread.life)
+        else {
+            return;
+        };
+        if life.asleep_since().is_some_and(|asleep| asleep <= since) {
             let wait = self.wait(task, blocked, time);
             self.with_life(task, |life| life.name_wait(wait, time));
+        } else if life.is_switching_rapidly() {
+            // The thread woke while its stack was being copied, as it always will if its sleeps last microseconds. A copy
+            // that was torn would hardly unwind to the root, and never to the same stack as an earlier one.
+            let known = self.builder.waits().len();
+            let wait = self.wait(task, blocked, time);
+            if wait.index() < known && self.builder.stacks().end(self.builder.wait_at(wait).stack) == StackEnd::Complete
+            {
+                self.with_life(task, |life| life.name_rapid_waits(wait));
+            }
         }
     }
 

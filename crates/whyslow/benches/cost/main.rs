@@ -1,1 +1,38 @@
-fn main() {}
+//! What whyslow costs, beside its peers in the same run. `docs/performance.md` explains each figure.
+//!
+//! `cargo bench -p whyslow` runs everything, and `cargo bench -p whyslow -- NAME…` some sections.
+
+mod measure;
+mod recording;
+mod replay;
+mod reporting;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/cli/rig.rs"]
+mod rig;
+
+use rig::{Outcome, Rig, Skip, Source};
+
+type Section = (&'static str, fn(&mut Rig) -> Outcome);
+
+const SECTIONS: &[Section] = &[
+    ("slowdown", recording::slowdown),
+    ("recorder", recording::recorder),
+    ("switches", recording::switches),
+    ("start", recording::start_and_stop),
+    ("size", recording::file_size),
+    ("answer", reporting::time_to_answer),
+    ("replay", replay::throughput),
+    ("scale", reporting::scale),
+];
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    for (name, section) in
+        SECTIONS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
+        println!("{name}");
+        if let Err(Skip(reason)) = Rig::new(Source::Perf).and_then(|mut rig| section(&mut rig)) {
+            println!("  skipped: {reason}");
+        }
+    }
+}

@@ -26,12 +26,9 @@ pub fn waits(rows: &[waits::Row], page: &mut Page) {
     page.table([
         Column::new("blocked", Kind::Number, rows, |row| waited(row.wait_ns, row.estimated_ns)),
         Column::new("times", Kind::Number, rows, |row| units::count(row.count)),
-        Column::new(
-            "threads",
-            Kind::Number,
-            rows,
-            |row| if is_shared { row.threads.to_string() } else { String::new() },
-        ),
+        Column::new("threads", Kind::Number, rows, |row| {
+            if is_shared { units::count(row.threads as u64) } else { String::new() }
+        }),
         Column::new("reason", Kind::Text, rows, |row| word(row.reason)),
         function,
         line,
@@ -89,9 +86,9 @@ pub fn deadlocks(rows: &[deadlocks::Row], page: &mut Page) {
         let (first, threads) = (&deadlock[0], units::counted(deadlock.len() as u64, "thread"));
         let since = units::time(deadlock.iter().map(|row| row.start_ns).max().unwrap_or(0));
         page.heading(&match first.basis {
-            Certainty::Measured => format!("Deadlock in process {}, since {since}: a cycle of {threads}.", first.pid),
+            Certainty::Measured => format!("Deadlock in process {}, from {since} on: a cycle of {threads}.", first.pid),
             Certainty::Inferred => {
-                format!("Probable deadlock in process {}, since {since}: {threads} stuck on locks.", first.pid)
+                format!("Probable deadlock in process {}, from {since} on: {threads} stuck on locks.", first.pid)
             }
         });
         for row in deadlock {

@@ -97,7 +97,7 @@ fn damage_is_reported(rig: &mut Rig) -> Outcome {
 fn every_view_has_every_format(rig: &mut Rig) -> Outcome {
     rig.build("split.c", "");
     rig.record("./split 0.2");
-    for view in ["hotspots", "own", "lines", "tree", "callers", "modules"] {
+    for view in ["hotspots", "own", "lines", "tree", "callers", "modules", "threads"] {
         let report = rig.report(&format!("--view {view}"));
         let csv = rig.sh(&format!("./whyslow report --view {view} --format csv")).ok().stdout;
         let fields: Vec<&str> = report.rows()[0].as_object().unwrap().keys().map(String::as_str).collect();

@@ -6,6 +6,7 @@ mod rig;
 mod stacks;
 mod symbols;
 mod terminal;
+mod waits;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use rig::{Outcome, Rig, Skip, Source};
@@ -34,7 +35,7 @@ fn trial((name, test): Test, source: Source) -> Trial {
 
 fn main() {
     let once = [files::ONCE, launch::ONCE, symbols::ONCE, terminal::ONCE].concat();
-    let by_each_source = [launch::EACH_SOURCE, stacks::EACH_SOURCE, symbols::EACH_SOURCE].concat();
+    let by_each_source = [launch::EACH_SOURCE, stacks::EACH_SOURCE, symbols::EACH_SOURCE, waits::EACH_SOURCE].concat();
     let trials = (by_each_source.into_iter().flat_map(|test| [trial(test, Source::Perf), trial(test, Source::Ptrace)]))
         .chain(once.into_iter().map(|test| trial(test, Source::Best)));
     // One at a time: a test's target and its recorder each want a core.

@@ -134,8 +134,13 @@ impl Rig {
         doctor["rows"].as_array().unwrap().iter().any(|row| row["check"] == check && row["works"] == true)
     }
 
-    pub fn as_root(&mut self) -> Outcome {
+    /// Runs commands as whoever started the tests.
+    pub fn as_self(&mut self) {
         self.user = None;
+    }
+
+    pub fn as_root(&mut self) -> Outcome {
+        self.as_self();
         skip_unless(geteuid().is_root(), "needs root")
     }
 
