@@ -1,5 +1,4 @@
 /* Spends 100 ms in each kind of frame that trips up unwinders. */
-#include <alloca.h>
 #include <string.h>
 
 #include "work.h"
@@ -24,7 +23,8 @@ FRAME void leaf(void) { burn(100); }
 
 FRAME void realigned(size_t bytes) {
     _Alignas(128) char aligned[128] = {0};
-    char *sized = memset(alloca(bytes), 0, bytes);
+    char sized[bytes];
+    memset(sized, 0, bytes);
     __asm__ volatile("" : : "r"(aligned), "r"(sized) : "memory");
     leaf();
     NO_TAIL_CALL();

@@ -139,16 +139,21 @@ impl<'a> Analysis<'a> {
         Ok(analysis)
     }
 
-    fn weigh(&self) -> Table<StackId, Cost> {
+    /// Each stack's kept samples of one event.
+    pub(crate) fn sampled(&self, event: EventId) -> Table<StackId, Cost> {
         let mut costs = Table::filled(self.profile.stacks.count(), Cost::default());
-        let mut add = |stack, weight, samples, is_inferred| {
-            costs[stack] += Cost { weight, samples, inferred: if is_inferred { weight } else { 0 } };
-        };
-        if self.query.weight != Weight::Wait {
-            for sample in self.samples().filter(|sample| sample.event == self.event) {
-                add(sample.stack, sample.weight, 1, sample.basis == Basis::Inferred);
-            }
+        for sample in self.samples().filter(|sample| sample.event == event) {
+            costs[sample.stack] += Cost::new(sample.weight, 1, sample.basis == Basis::Inferred);
         }
+        costs
+    }
+
+    fn weigh(&self) -> Table<StackId, Cost> {
+        let mut costs = match self.query.weight {
+            Weight::Wait => Table::filled(self.profile.stacks.count(), Cost::default()),
+            Weight::Cpu | Weight::Wall => self.sampled(self.event),
+        };
+        let mut add = |stack, weight, samples, is_inferred| costs[stack] += Cost::new(weight, samples, is_inferred);
         if self.query.weight != Weight::Cpu {
             for (stack, sleep) in self.sleeps().filter_map(|sleep| Some((self.stack_of(&sleep)?, sleep))) {
                 add(stack, sleep.blocked, sleep.count.into(), sleep.is_estimated);
@@ -169,7 +174,7 @@ impl<'a> Analysis<'a> {
     }
 
     /// The kept samples, of all events.
-    pub(crate) fn samples(&self) -> impl Iterator<Item = &'a Sample> + '_ {
+    fn samples(&self) -> impl Iterator<Item = &'a Sample> + '_ {
         let times = self.query.filter.times();
         let is_kept = move |sample: &&Sample| {
             times.contains(&sample.time) && self.kept_threads[sample.thread] && self.kept_stacks[sample.stack]

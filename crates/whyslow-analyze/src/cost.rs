@@ -15,6 +15,10 @@ pub struct Cost {
 }
 
 impl Cost {
+    pub(crate) fn new(weight: u64, samples: u64, is_inferred: bool) -> Self {
+        Self { weight, samples, inferred: if is_inferred { weight } else { 0 } }
+    }
+
     pub(crate) fn is_zero(&self) -> bool {
         self.weight == 0 && self.samples == 0
     }

@@ -159,6 +159,11 @@ impl Ownership {
         self.code[site]
     }
 
+    /// A stack's innermost line in the user's own code.
+    pub(crate) fn innermost(&self, stack: StackId) -> Option<SiteId> {
+        self.innermost[stack]
+    }
+
     pub(crate) fn is_own(&self, site: SiteId) -> bool {
         self.code[site] == Code::Own
     }

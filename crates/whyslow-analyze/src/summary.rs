@@ -1,7 +1,9 @@
 //! The figures that head every report.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
-use whyslow_profile::{Basis, ModuleKind, Scope, Source, StackEnd, Table, ThreadId, Unit};
+use whyslow_profile::{ModuleKind, Scope, Source, StackEnd, Table, ThreadId, Unit};
 
 use crate::{Analysis, Weight};
 
@@ -63,12 +65,23 @@ impl Analysis<'_> {
         let in_kernel =
             profile.frames.map(|frame| frame.module().is_some_and(|id| profile.modules[id].kind == ModuleKind::Kernel));
         let timer = meta.events.iter().find(|(_, event)| event.unit == Unit::Nanoseconds).map(|(id, _)| id);
-        let (mut samples, mut cpu, mut kernel, mut ends) = (0, 0, 0, [0u64; 3]);
-        for sample in self.samples() {
-            samples += 1;
-            cpu += if Some(sample.event) == timer { sample.weight } else { 0 };
-            kernel += u64::from(profile.stacks.split(sample.stack).is_some_and(|(_, frame)| in_kernel[frame]));
-            ends[profile.stacks.end(sample.stack) as usize] += u64::from(sample.basis != Basis::Inferred);
+        let (mut samples, mut cpu, mut weight, mut kernel, mut ends) = (0, 0, 0, 0, [0u64; 3]);
+        for (event, _) in meta.events.iter() {
+            let is_weighed = event == self.event && self.weight() == Weight::Cpu;
+            let costs = if is_weighed { Cow::Borrowed(&self.costs) } else { Cow::Owned(self.sampled(event)) };
+            for (stack, cost) in costs.iter().filter(|(_, cost)| !cost.is_zero()) {
+                samples += cost.samples;
+                cpu += if Some(event) == timer { cost.weight } else { 0 };
+                if event == self.event {
+                    weight += cost.weight;
+                    kernel += if profile.stacks.split(stack).is_some_and(|(_, frame)| in_kernel[frame]) {
+                        cost.weight
+                    } else {
+                        0
+                    };
+                    ends[profile.stacks.end(stack) as usize] += cost.weight - cost.inferred;
+                }
+            }
         }
         let share = |part: u64, whole: u64| (whole > 0).then(|| part as f64 / whole as f64);
         let ended = |end: StackEnd| share(ends[end as usize], ends.iter().sum());
@@ -84,7 +97,7 @@ impl Analysis<'_> {
             complete_stack_share: ended(StackEnd::Complete),
             guessed_stack_share: ended(StackEnd::Guessed),
             cut_stack_share: ended(StackEnd::Cut),
-            kernel_share: share(kernel, samples),
+            kernel_share: share(kernel, weight),
             command: meta.command.clone(),
             scope: meta.scope,
             source: meta.source,

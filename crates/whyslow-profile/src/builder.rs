@@ -99,6 +99,11 @@ impl Builder {
 
     /// The id of the stack in which `caller` calls `frame`.
     pub fn call(&mut self, caller: StackId, frame: FrameId) -> StackId {
+        // A new stack's nodes are numbered in a row, so the callee is most often simply the next.
+        let next = StackId::at(caller.index() + 1);
+        if self.stacks.has(next) && self.stacks.split(next) == Some((caller, frame)) {
+            return next;
+        }
         *self.stack_ids.entry((caller, frame)).or_insert_with(|| {
             self.new_stacks.push((caller, frame));
             self.stacks.push(caller, frame)

@@ -81,18 +81,18 @@ impl SampleColumns {
 
     /// The samples, or `None` if a column is short.
     pub(crate) fn rows(&self) -> Option<Vec<Sample>> {
-        times(&self.time_steps)
-            .map(|(row, time)| {
-                Some(Sample {
-                    time,
-                    weight: *self.weights.get(row)?,
-                    thread: *self.threads.get(row)?,
-                    stack: *self.stacks.get(row)?,
-                    event: *self.events.get(row)?,
-                    cpu: *self.cpus.get(row)?,
-                    basis: *self.bases.get(row)?,
-                })
-            })
-            .collect()
+        let mut samples = Vec::with_capacity(self.time_steps.len());
+        for (row, time) in times(&self.time_steps) {
+            samples.push(Sample {
+                time,
+                weight: *self.weights.get(row)?,
+                thread: *self.threads.get(row)?,
+                stack: *self.stacks.get(row)?,
+                event: *self.events.get(row)?,
+                cpu: *self.cpus.get(row)?,
+                basis: *self.bases.get(row)?,
+            });
+        }
+        Some(samples)
     }
 }

@@ -13,14 +13,15 @@ mod options;
 mod output;
 mod perf;
 mod proc;
-mod punctual;
 mod sampler;
 mod session;
 mod shield;
 mod signals;
 mod sink;
 mod stops;
+mod tuning;
 
 pub use error::Error;
 pub use options::{Options, Target};
 pub use session::{Ending, Recorded, Session, Status};
+pub use tuning::keep_freed_memory;

@@ -1,7 +1,7 @@
 //! From a capture to a stack of the model.
 
 use rustc_hash::FxHashMap;
-use whyslow_binary::unwind::Cursor;
+use whyslow_binary::unwind::{Cursor, Exit};
 use whyslow_profile::{Builder, Frame, FrameId, ModuleId, StackEnd, StackId};
 
 use crate::Capture;
@@ -14,6 +14,8 @@ const MAX_FRAMES: usize = 1 << 17;
 #[derive(Default)]
 pub(crate) struct Walker {
     frames: Vec<FrameId>,
+    /// What one look-up gives for an address: its frame, and how to leave it.
+    known: FxHashMap<(ModuleId, u64, bool), (FrameId, Exit)>,
     kernel: Option<ModuleId>,
     /// Where each frame's function starts.
     functions: FxHashMap<FrameId, Option<(ModuleId, u64)>>,
@@ -30,13 +32,17 @@ impl Walker {
         let end = match (capture.registers, capture.address) {
             (Some(registers), _) => {
                 let mut cursor = Cursor::new(registers, &capture.memory);
+                let mut last: Option<&Region> = None;
                 loop {
                     let address = cursor.address();
-                    let Some(region) = space.region(address).filter(|_| self.frames.len() < MAX_FRAMES) else {
-                        break StackEnd::Cut;
-                    };
-                    self.frames.push(frame(builder, region, address));
-                    if let Err(end) = cursor.step(region.place(address), space) {
+                    last = last.filter(|region| region.addresses.contains(&address)).or_else(|| space.region(address));
+                    let Some(region) = last.filter(|_| self.frames.len() < MAX_FRAMES) else { break StackEnd::Cut };
+                    let place = region.place(address);
+                    let (frame, exit) =
+                        (self.known.entry((region.module, region.relative(address), cursor.is_in_call())))
+                            .or_insert_with(|| (frame(builder, region, address), cursor.exit(place)));
+                    self.frames.push(*frame);
+                    if let Err(end) = cursor.step(place, exit, space) {
                         break end;
                     }
                 }

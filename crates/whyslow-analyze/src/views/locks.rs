@@ -73,6 +73,9 @@ impl Analysis<'_> {
     }
 }
 
+/// A lock, and a line that waits for it.
+type Group = (LockKey, Option<SiteId>);
+
 /// The threads and functions that have been seen to wait for a lock.
 #[derive(Default)]
 struct Users {
@@ -135,7 +138,7 @@ fn add_holder(analysis: &Analysis<'_>, row: &mut Row, lock: LockKey, sleeps: &[S
 pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
     let (profile, waiting) = (analysis.profile, analysis.waiting());
     let mut users: BTreeMap<LockKey, Users> = BTreeMap::new();
-    let mut groups: BTreeMap<(LockKey, Option<SiteId>), Vec<Sleep>> = BTreeMap::new();
+    let mut groups: BTreeMap<Group, Vec<Sleep>> = BTreeMap::new();
     for sleep in analysis.sleeps() {
         if let Some((lock, wait)) = waiting.lock(&sleep).zip(sleep.wait) {
             let site = analysis.ownership().site(&analysis.names, profile.waits[wait].stack);
@@ -149,7 +152,7 @@ pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_cached_key(|(_, sleeps)| std::cmp::Reverse(blocked(sleeps)));
 
-    let row = |(rank, ((lock, site), sleeps)): (usize, ((LockKey, Option<SiteId>), Vec<Sleep>))| {
+    let row = |(rank, ((lock, site), sleeps)): (usize, (Group, Vec<Sleep>))| {
         let (wait, threads) = (sleeps[0].wait?, sleeps.iter().map(|sleep| sleep.thread).collect::<BTreeSet<_>>().len());
         let mut row = Row {
             lock: analysis.lock_name(wait),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use serde::Serialize;
-use whyslow_profile::{Blocker, Frame, Nanos, SiteId, StackId, ThreadId};
+use whyslow_profile::{Blocker, Frame, Nanos, SiteId, StackId, ThreadId, WaitId};
 
 use crate::doing::Doing;
 use crate::waiting::Sleep;
@@ -54,20 +54,19 @@ pub struct Row {
     pub loop_function: Option<String>,
 }
 
-/// The stack that the thread most often waits at for something to do.
-fn loop_wait(analysis: &Analysis<'_>, sleeps: &[Sleep]) -> Option<StackId> {
-    let mut visits: BTreeMap<StackId, u64> = BTreeMap::new();
-    for (sleep, id) in sleeps.iter().filter_map(|sleep| Some((sleep, sleep.wait?))) {
-        let wait = &analysis.profile.waits[id];
-        let is_file =
-            wait.object.as_ref().is_some_and(|object| object.starts_with('/') && !object.starts_with("/dev/"));
-        let awaits_work = match wait.blocker {
-            Blocker::Events | Blocker::Sleep => true,
-            Blocker::Input => !is_file,
-            _ => analysis.waiting().meanings[id].reason == Reason::Condvar,
-        };
-        *visits.entry(wait.stack).or_default() += if awaits_work { u64::from(sleep.count) } else { 0 };
+fn awaits_work(analysis: &Analysis<'_>, id: WaitId) -> bool {
+    let wait = &analysis.profile.waits[id];
+    match wait.blocker {
+        Blocker::Events | Blocker::Sleep => true,
+        Blocker::Input => !wait.object.as_ref().is_some_and(|path| path.starts_with('/') && !path.starts_with("/dev/")),
+        _ => analysis.waiting().meanings[id].reason == Reason::Condvar,
     }
+}
+
+/// The stack that the thread most often waits at for something to do.
+fn loop_wait(sleeps: &[(Sleep, StackId)]) -> Option<StackId> {
+    let mut visits: BTreeMap<StackId, u64> = BTreeMap::new();
+    sleeps.iter().for_each(|(sleep, stack)| *visits.entry(*stack).or_default() += u64::from(sleep.count));
     visits
         .into_iter()
         .max_by_key(|&(_, count)| count)
@@ -106,10 +105,17 @@ fn kept_turning(analysis: &Analysis<'_>, thread: ThreadId, times: Range<Nanos>, 
 
 fn of_thread(analysis: &Analysis<'_>, id: ThreadId, threshold: Nanos, rows: &mut Vec<Row>) -> Option<()> {
     let (profile, thread) = (analysis.profile, &analysis.profile.threads[id]);
-    let sleeps: Vec<Sleep> = analysis.waiting().sleeps(id, 0..Nanos::MAX).collect();
-    let loop_wait = loop_wait(analysis, &sleeps)?;
+    let for_work = |sleep: Sleep| {
+        let wait = sleep.wait.filter(|&wait| awaits_work(analysis, wait))?;
+        Some((sleep, profile.waits[wait].stack))
+    };
+    let sleeps: Vec<(Sleep, StackId)> = analysis.waiting().sleeps(id, 0..Nanos::MAX).filter_map(for_work).collect();
+    let loop_wait = loop_wait(&sleeps)?;
     let loop_site = analysis.ownership().site(&analysis.names, loop_wait);
-    let visits: Vec<&Sleep> = sleeps.iter().filter(|sleep| analysis.stack_of(sleep) == Some(loop_wait)).collect();
+    // A library's loop can wait in several ways, as tokio's workers take turns to poll while the others park.
+    let own_line = |stack| analysis.ownership().innermost(stack);
+    let visits: Vec<&Sleep> =
+        sleeps.iter().filter(|&&(_, stack)| own_line(stack) == own_line(loop_wait)).map(|(sleep, _)| sleep).collect();
     let mut absences: Vec<Range<Nanos>> =
         visits.windows(2).map(|pair| pair[0].times.end..pair[1].times.start).collect();
     let mut lengths: Vec<Nanos> = absences.iter().map(|absence| absence.end - absence.start).collect();
@@ -132,11 +138,7 @@ fn of_thread(analysis: &Analysis<'_>, id: ThreadId, threshold: Nanos, rows: &mut
             [(doing.queued, Cause::Queued), (doing.blocked(), Cause::Blocked), (doing.computing, Cause::Computing)];
         let cause = causes.into_iter().max_by_key(|&(time, _)| time)?.1;
         let site = doing.site(analysis);
-        // The loop's own line can wait through another stack, as when it has no timeout to pass.
-        let is_idle = site == loop_site && cause == Cause::Blocked;
-        let is_filtered_out =
-            doing.stacks().next().is_some() && !doing.stacks().any(|stack| analysis.kept_stacks[stack]);
-        if is_idle || is_filtered_out {
+        if doing.stacks().next().is_some() && !doing.stacks().any(|stack| analysis.kept_stacks[stack]) {
             continue;
         }
         rows.push(Row {

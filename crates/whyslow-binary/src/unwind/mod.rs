@@ -9,11 +9,13 @@ mod memory;
 mod rule;
 mod table;
 
+use std::rc::Rc;
+
 pub(crate) use cfi::Cfi;
 pub use memory::{Registers, StackCopy};
 pub(crate) use rule::{Cfa, Restore, Rule};
-pub use table::UnwindTable;
 pub(crate) use table::stub_sections;
+pub use table::{Exit, UnwindTable};
 use whyslow_profile::StackEnd;
 
 use crate::arch;
@@ -56,17 +58,39 @@ impl<'a> Cursor<'a> {
         self.registers.pc().wrapping_sub(u64::from(self.returning))
     }
 
+    /// Whether the frame is in a call, and was not interrupted. The same address is left differently in the two cases.
+    pub fn is_in_call(&self) -> bool {
+        self.returning
+    }
+
+    /// Works out how to leave the frame at `place`. That is slow, and the same every time.
+    pub fn exit(&self, place: Place<'_>) -> Exit {
+        Exit(Rc::new(match place {
+            Place::File(table, address) => table.method(address, self.returning),
+            Place::Opaque => Method::Unknown,
+        }))
+    }
+
     /// Moves from the frame at `place` to its caller, or says how the stack ended.
-    pub fn step(&mut self, place: Place<'_>, mappings: &impl Mappings) -> Result<(), StackEnd> {
+    pub fn step(&mut self, place: Place<'_>, exit: &Exit, mappings: &impl Mappings) -> Result<(), StackEnd> {
         let Place::File(table, address) = place else { return self.guess(place, mappings) };
-        match &*table.method(address, self.returning) {
+        match &*exit.0 {
             Method::Outermost => Err(self.reached_root()),
             Method::Unknown => self.guess(place, mappings),
             Method::SignalReturn => {
                 let interrupted = arch::interrupted_registers(&self.registers, self.memory).ok_or(StackEnd::Cut)?;
                 self.enter(interrupted, false)
             }
-            Method::Rule(rule) => {
+            Method::Rule(rule, plain) => {
+                if plain
+                    .as_ref()
+                    .zip(self.memory.first())
+                    .and_then(|(plain, stack)| plain.apply(&mut self.registers, stack))
+                    .is_some()
+                {
+                    self.returning = true;
+                    return self.check_for_end();
+                }
                 let mut caller = rule.apply(&self.registers, self.memory);
                 if caller == Err(Missing::Register(arch::FP)) {
                     let found = guess::frame_pointer(table, address, &self.registers, self.memory, mappings);
@@ -91,10 +115,6 @@ impl<'a> Cursor<'a> {
     }
 
     fn enter(&mut self, caller: Registers, returning: bool) -> Result<(), StackEnd> {
-        if caller.pc() == 0 {
-            // Some thread libraries end a stack this way, but so does a table that is wrong.
-            return Err(StackEnd::Guessed);
-        }
         // Callers lie higher, which also rules out loops. Only a signal frame leads to another stack, and only a frame
         // that keeps its return address in a register, as `vfork` does, has no size.
         let stalled = caller.sp() == self.registers.sp() && self.returning;
@@ -102,6 +122,11 @@ impl<'a> Cursor<'a> {
             return Err(StackEnd::Cut);
         }
         (self.registers, self.returning) = (caller, returning);
-        Ok(())
+        self.check_for_end()
+    }
+
+    /// Some thread libraries end a stack with a return address of zero, but so does a table that is wrong.
+    fn check_for_end(&self) -> Result<(), StackEnd> {
+        if self.registers.pc() == 0 { Err(StackEnd::Guessed) } else { Ok(()) }
     }
 }

@@ -50,7 +50,41 @@ pub(crate) enum Missing {
     Memory,
 }
 
+/// The rule of nearly every frame: CFA = sp + offset, and each saved register = *(CFA + its offset).
+#[derive(Debug)]
+pub(crate) struct PlainRule {
+    frame_bytes: u32,
+    /// Each register, and its offset from the stack pointer.
+    saved: Box<[(u16, u32)]>,
+}
+
+impl PlainRule {
+    /// Turns `registers` into the caller's, or changes nothing if the whole frame is not in `stack`.
+    pub(crate) fn apply(&self, registers: &mut Registers, stack: &StackCopy) -> Option<()> {
+        let sp = registers.sp();
+        let frame = stack.bytes.get(sp.checked_sub(stack.start)? as usize..)?.get(..self.frame_bytes as usize)?;
+        for &(register, offset) in &self.saved {
+            registers.set(register, u64::from_le_bytes(*frame[offset as usize..].first_chunk()?));
+        }
+        registers.set(arch::SP, sp + u64::from(self.frame_bytes));
+        Some(())
+    }
+}
+
 impl Rule {
+    /// The same rule in a form that is faster to apply, if it has one.
+    pub(crate) fn plain(&self) -> Option<PlainRule> {
+        let Cfa::Offset(arch::SP, frame_bytes @ 8..=0xffff_ffff) = self.cfa else { return None };
+        let slot = |&(register, ref restore): &(u16, Restore)| match *restore {
+            Restore::At(offset @ ..=-8) if register != arch::SP => {
+                Some((register, u32::try_from(frame_bytes + offset).ok()?))
+            }
+            _ => None,
+        };
+        let saved = self.restores.iter().map(slot).collect::<Option<_>>()?;
+        (!self.is_signal_frame).then_some(PlainRule { frame_bytes: frame_bytes as u32, saved })
+    }
+
     pub(crate) fn apply(&self, callee: &Registers, memory: &[StackCopy]) -> Result<Registers, Missing> {
         let register = |number| callee.get(number).ok_or(Missing::Register(number));
         let load = |address| StackCopy::word(memory, address).ok_or(Missing::Memory);

@@ -1,4 +1,4 @@
-//! One image's unwind rules, compiled on first use and kept.
+//! One image's unwind rules, compiled on demand.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -9,7 +9,7 @@ use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
 
 use super::Cfi;
-use super::rule::{Restore, Rule};
+use super::rule::{PlainRule, Restore, Rule};
 use crate::Image;
 use crate::arch::{self, Call, FrameSize};
 
@@ -18,13 +18,24 @@ const ENTRY_CODE_BYTES: u64 = 96;
 
 /// How to leave the frame at one address.
 pub(crate) enum Method {
-    Rule(Rule),
+    Rule(Rule, Option<PlainRule>),
     /// A thread's first frame.
     Outermost,
     /// The code that a signal handler returns to.
     SignalReturn,
     Unknown,
 }
+
+impl Method {
+    fn by(rule: Rule) -> Self {
+        let plain = rule.plain();
+        Self::Rule(rule, plain)
+    }
+}
+
+/// How to leave the frame at one address of one image. It is worth keeping beside whatever else is kept by address.
+#[derive(Clone)]
+pub struct Exit(pub(super) Rc<Method>);
 
 /// Answers about addresses, each worked out once.
 struct Cache<T>(RefCell<FxHashMap<u64, T>>);
@@ -46,7 +57,8 @@ pub struct UnwindTable {
     entry: Option<u64>,
     /// The procedure linkage tables. lld gives them no call frame information.
     stubs: Vec<Range<u64>>,
-    methods: Cache<Rc<Method>>,
+    /// For each address that a call leads to, whether it has no rule.
+    bare: Cache<bool>,
     calls: Cache<Option<Call>>,
     frame_sizes: Cache<Option<FrameSize>>,
 }
@@ -68,7 +80,7 @@ impl UnwindTable {
             cfi: Cfi::new(&image),
             entry: elf.as_ref().map(Object::entry).filter(|&entry| entry != 0),
             stubs: elf.as_ref().map(stub_sections).unwrap_or_default(),
-            methods: Cache::new(),
+            bare: Cache::new(),
             calls: Cache::new(),
             frame_sizes: Cache::new(),
             image,
@@ -89,9 +101,8 @@ impl UnwindTable {
         self.image.is_intact().then_some(&self.image)
     }
 
-    pub(crate) fn method(&self, address: u64, returning: bool) -> Rc<Method> {
-        let key = address << 1 | u64::from(returning);
-        self.methods.get(key, || Rc::new(self.find_method(address, returning).unwrap_or(Method::Unknown)))
+    pub(super) fn method(&self, address: u64, returning: bool) -> Method {
+        self.find_method(address, returning).unwrap_or(Method::Unknown)
     }
 
     fn find_method(&self, address: u64, returning: bool) -> Option<Method> {
@@ -102,10 +113,10 @@ impl UnwindTable {
         if let Some(rule) = self.cfi.rule(image, address) {
             let returns =
                 |(number, restore): &(u16, Restore)| *number == arch::PC && !matches!(restore, Restore::Undefined);
-            return Some(if rule.restores.iter().any(returns) { Method::Rule(rule) } else { Method::Outermost });
+            return Some(if rule.restores.iter().any(returns) { Method::by(rule) } else { Method::Outermost });
         }
         if self.stubs.iter().any(|stubs| stubs.contains(&address)) {
-            return Some(Method::Rule(arch::rule_on_entry()));
+            return Some(Method::by(arch::rule_on_entry()));
         }
         (address.wrapping_sub(self.entry?) < ENTRY_CODE_BYTES).then_some(Method::Outermost)
     }
@@ -122,7 +133,7 @@ impl UnwindTable {
     pub(crate) fn may_lead_to(&self, target: u64) -> bool {
         // A function with a table can only get there by a tail call, which is far rarer than a stale return address.
         self.stubs.iter().any(|stubs| stubs.contains(&target))
-            || matches!(*self.method(target, false), Method::Unknown | Method::Outermost)
+            || self.bare.get(target, || matches!(self.method(target, false), Method::Unknown | Method::Outermost))
     }
 
     /// How far the frame pointer lies above the stack pointer in the function at `address`.

@@ -43,6 +43,7 @@ pub(super) struct Sleepers {
     inspector: Inspector,
     /// Whether each process is in a pid namespace below ours.
     nested: FxHashMap<u32, bool>,
+    own_pid: u32,
     missed: u64,
     interval: u64,
 }
@@ -54,6 +55,7 @@ impl Sleepers {
             pending: FxHashSet::default(),
             inspector: Inspector::default(),
             nested: FxHashMap::default(),
+            own_pid: std::process::id(),
             missed: 0,
             interval: FAST,
         }
@@ -105,7 +107,7 @@ impl Sleepers {
             queue_read: 0,
         };
         let thread = self.threads.entry(task.tid).or_insert_with(new);
-        if time >= thread.switched && task.pid != std::process::id() {
+        if time >= thread.switched && task.pid != self.own_pid {
             let slept = time - thread.switched;
             self.missed += if thread.is_asleep && !thread.is_caught && slept >= FLEETING { slept } else { 0 };
             (thread.switched, thread.is_asleep, thread.is_caught) = (time, is_asleep, false);

@@ -16,7 +16,7 @@ use crate::output::Output;
 use crate::sampler::{Sampler, note};
 use crate::signals::{Received, Signals};
 use crate::sink::{End, Sink};
-use crate::{Error, Options, Target, machine};
+use crate::{Error, Options, Target, machine, tuning};
 use interrupts::Interrupts;
 
 /// A record gets its time a little before it appears in a ring.
@@ -106,7 +106,8 @@ impl Session {
             next_cores_check: origin + 20 * MILLISECOND,
             batch,
         };
-        crate::punctual::shorten_time_slice();
+        tuning::shorten_time_slice();
+        tuning::keep_freed_memory();
         if delay == 0 {
             session.sampler.start(&mut session.batch);
         }

@@ -1,7 +1,7 @@
 //! Whether one unwinding thread could keep up with a large machine.
 
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use whyslow_binary::arch;
 use whyslow_perf::{Body, Counter, Event, Record, Ring, Spec, Stacks, Start, Target};
@@ -11,6 +11,7 @@ use crate::measure::{at_most, rustc, show};
 use crate::rig::{Outcome, Rig};
 
 const PERIOD: u64 = 1_000_000;
+const BATCH: usize = 256;
 const CORES: f64 = 64.0;
 
 /// The kernel's records for a run of the compiler, in order of time.
@@ -50,18 +51,28 @@ pub fn throughput(rig: &mut Rig) -> Outcome {
     let spec = Spec { tracking: true, build_ids: true, inherit: true, start: Start::OnExec, ..sampling };
     let records = capture(rig, &spec);
 
-    let mut replay = Replay::new(Settings { origin: 0, origin_unix: 0, period: PERIOD, ticks: Ticks::Complete });
+    whyslow_record::keep_freed_memory();
+    let origin_unix = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_nanos() as i64;
+    let origin = spec.layout().decode(&records[0].1).unwrap().time;
+    let mut replay = Replay::new(Settings { origin, origin_unix, period: PERIOD, ticks: Ticks::Complete });
+    // The recorder copies samples out of the rings on one thread, and unwinds them on another.
     let mut microseconds_per_sample = |passes| {
-        let (start, before) = (Instant::now(), replay.samples());
-        for (cpu, bytes) in records.iter().cycle().take(passes * records.len()) {
-            observation(*cpu, spec.layout().decode(bytes).unwrap()).into_iter().for_each(|seen| replay.observe(seen));
+        let (mut copying, mut unwinding, before) = (Duration::ZERO, Duration::ZERO, replay.samples());
+        for batch in records.chunks(BATCH).cycle().take(passes * records.len().div_ceil(BATCH)) {
+            let start = Instant::now();
+            let decode = |(cpu, bytes): &(u16, Vec<u8>)| observation(*cpu, spec.layout().decode(bytes).unwrap());
+            let observations: Vec<Observation> = batch.iter().filter_map(decode).collect();
+            let copied = Instant::now();
+            observations.into_iter().for_each(|seen| replay.observe(seen));
+            replay.flush(0);
+            (copying, unwinding) = (copying + (copied - start), unwinding + copied.elapsed());
         }
-        replay.flush(0);
-        start.elapsed().as_secs_f64() * 1e6 / (replay.samples() - before) as f64
+        [copying, unwinding].map(|time| time.as_secs_f64() * 1e6 / (replay.samples() - before) as f64)
     };
-    show("µs to copy and unwind a sample of rustc, while every rule and stack is new", microseconds_per_sample(1));
-    let warm = microseconds_per_sample(50);
-    show("µs after that", warm);
-    at_most("cores that 64 busy cores at 1 kHz would need", warm * CORES / 1e3, 1.0);
+    show("µs to unwind a sample of rustc, while every rule and stack is new", microseconds_per_sample(1)[1]);
+    let [copying, unwinding] = microseconds_per_sample(50);
+    show("µs after that", unwinding);
+    at_most("load on the unwinding thread from 64 busy cores at 1 kHz", unwinding * CORES / 1e3, 1.0);
+    at_most("load on the copying thread", copying * CORES / 1e3, 1.0);
     Ok(())
 }

@@ -14,6 +14,7 @@ pub const ONCE: &[Test] = tests![
     an_unfinished_recording_never_uses_a_rebuilt_binary,
     a_full_disk_stops_the_recording_and_not_the_target,
     damage_is_reported,
+    format_version_1_opens_whole,
     every_view_has_every_format,
 ];
 
@@ -91,6 +92,19 @@ fn damage_is_reported(rig: &mut Rig) -> Outcome {
         let done = rig.sh("./whyslow report odd 2>&1");
         assert!(done.status == status && done.stdout.contains(message), "{message}: {}", done.stdout);
     }
+    Ok(())
+}
+
+/// The file is of `threads mutex`, made by the release that introduced its version. It must never be made anew.
+fn format_version_1_opens_whole(rig: &mut Rig) -> Outcome {
+    fs::write(rig.path("profile.whyslow"), include_bytes!("formats/version-1.whyslow")).unwrap();
+    let lines = rig.report("--view lines");
+    assert!(!lines.warns("The recording") && !lines.warns("Skipped"));
+    assert_eq!((lines.summary("samples"), lines.summary("threads")), (382.0, 4.0));
+    assert_eq!(lines.rows()[0]["source"], r#"for (int i = 0; i < 400000; i++) __asm__ volatile("");"#);
+    let locks = rig.report("--view locks");
+    assert_eq!([&locks.rows()[0]["lock"], &locks.rows()[0]["holder_basis"]], ["ledger", "measured"]);
+    assert_eq!(rig.report("--view threads").rows()[0]["running_ns"], 128_142_374);
     Ok(())
 }
 

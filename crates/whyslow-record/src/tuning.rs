@@ -1,4 +1,4 @@
-//! Gets the collecting thread a CPU when it wakes, without privilege.
+//! Fits the recorder's own process to its job, without privilege.
 #![allow(unsafe_code)]
 
 use crate::clock::MICROSECOND;
@@ -21,5 +21,16 @@ pub(crate) fn shorten_time_slice() {
             sched_period: 0,
         };
         libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
+    }
+}
+
+/// Keeps the memory of unwound samples for the next ones. glibc would give it back after each batch, and faulting it in
+/// again costs more than unwinding does.
+pub fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `mallopt` takes no pointer, and may be called at any time.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 16 << 20);
     }
 }
