@@ -17,9 +17,9 @@ fn depths(name: &str) -> impl Iterator<Item = (usize, char, usize)> + '_ {
     let mut depth = 0usize;
     name.char_indices().map(move |(at, character)| {
         let before = &name[..at];
-        let is_operator = before.trim_end_matches(['<', '>', '=', '-', '(']).ends_with("operator")
-            && !before.ends_with("operator()")
-            && !(character == '(' && !before.ends_with("operator"));
+        // In `operator<<(int)` and `operator()(int)`, only the last pair is of brackets.
+        let symbol: &[char] = if character == '(' { &[] } else { &['<', '>', '=', '-', '('] };
+        let is_operator = before.trim_end_matches(symbol).ends_with("operator");
         match character {
             '<' | '(' if !is_operator => {
                 depth += 1;
