@@ -6,7 +6,8 @@ use std::ops::Range;
 use regex::Regex;
 use serde::Serialize;
 use whyslow_profile::{
-    Basis, EventId, Filter, Frame, Names, Nanos, Profile, Sample, Selector, SiteId, StackId, Table, ThreadId, Unit,
+    Basis, EventId, Filter, Frame, HeapFact, Names, Nanos, Profile, Sample, Selector, SiteId, StackId, Table, ThreadId,
+    Unit,
 };
 
 use crate::doing::SampleIndex;
@@ -25,6 +26,8 @@ pub enum Weight {
     Wait,
     /// All of each thread's time: running, blocked, and queued for a core.
     Wall,
+    /// Bytes allocated.
+    Bytes,
 }
 
 /// What to analyse.
@@ -36,6 +39,8 @@ pub struct Query {
     pub weight: Weight,
     /// The sampled event, by name. By default the first.
     pub event: Option<String>,
+    /// Keep only allocations of a matching type.
+    pub allocated_type: Option<Regex>,
     /// Which functions, files and modules are the user's own. By default, a guess.
     pub own: Option<Regex>,
 }
@@ -123,7 +128,11 @@ impl<'a> Analysis<'a> {
             profile,
             query,
             event,
-            unit: if events.has(event) && query.weight == Weight::Cpu { events[event].unit } else { Unit::Nanoseconds },
+            unit: match query.weight {
+                Weight::Cpu if events.has(event) => events[event].unit,
+                Weight::Bytes => Unit::Bytes,
+                _ => Unit::Nanoseconds,
+            },
             costs: Table::default(),
             total: Cost::default(),
             kept_threads: filter.kept_threads(profile),
@@ -150,11 +159,18 @@ impl<'a> Analysis<'a> {
 
     fn weigh(&self) -> Table<StackId, Cost> {
         let mut costs = match self.query.weight {
-            Weight::Wait => Table::filled(self.profile.stacks.count(), Cost::default()),
+            Weight::Wait | Weight::Bytes => Table::filled(self.profile.stacks.count(), Cost::default()),
             Weight::Cpu | Weight::Wall => self.sampled(self.event),
         };
         let mut add = |stack, weight, samples, is_inferred| costs[stack] += Cost::new(weight, samples, is_inferred);
-        if self.query.weight != Weight::Cpu {
+        if self.query.weight == Weight::Bytes {
+            for (entry, _) in self.heap_entries(&mut indexmap::IndexSet::new()) {
+                if let HeapFact::Turnover(turnover) = entry.fact {
+                    add(entry.site.stack, turnover.bytes, turnover.calls, false);
+                }
+            }
+        }
+        if matches!(self.query.weight, Weight::Wait | Weight::Wall) {
             for (stack, sleep) in self.sleeps().filter_map(|sleep| Some((self.stack_of(&sleep)?, sleep))) {
                 add(stack, sleep.blocked, sleep.count.into(), sleep.is_estimated);
             }

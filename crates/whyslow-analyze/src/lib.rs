@@ -7,6 +7,7 @@ mod doing;
 mod own;
 mod summary;
 mod totals;
+mod types;
 pub mod views;
 mod waiting;
 mod warnings;

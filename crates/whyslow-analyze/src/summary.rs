@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
-use whyslow_profile::{ModuleKind, Scope, Source, StackEnd, Table, ThreadId, Unit};
+use whyslow_profile::{HeapMode, ModuleKind, Scope, Source, StackEnd, Table, ThreadId, Unit};
 
 use crate::{Analysis, Weight};
 
@@ -34,6 +34,8 @@ pub struct Summary {
     pub source: Source,
     /// What stacks are weighted by.
     pub weight: Weight,
+    /// How allocations were recorded, if they were.
+    pub heap: Option<HeapMode>,
     /// The event shown.
     pub event: Option<String>,
     /// Its samples per second of CPU time.
@@ -101,6 +103,7 @@ impl Analysis<'_> {
             command: meta.command.clone(),
             scope: meta.scope,
             source: meta.source,
+            heap: meta.heap,
             weight: self.weight(),
             event: event.map(|event| event.name.clone()),
             rate_hz: event

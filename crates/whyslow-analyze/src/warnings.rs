@@ -1,6 +1,6 @@
 //! What limits a report's worth, each with its remedy.
 
-use whyslow_profile::{Detail, Frame, ModuleId, ModuleKind, Source, StackEnd, Table};
+use whyslow_profile::{Detail, Frame, HeapMode, ModuleId, ModuleKind, Source, StackEnd, Table};
 
 use crate::{Analysis, Summary, Weight};
 
@@ -28,11 +28,14 @@ impl Analysis<'_> {
     pub fn warnings(&self, summary: &Summary) -> Vec<String> {
         let mut warnings = self.profile.notes.clone();
         warnings.extend(self.about_samples(summary));
-        if self.weight() != Weight::Wait {
+        if matches!(self.weight(), Weight::Cpu | Weight::Wall) {
             warnings.extend(self.about_stacks(summary));
             warnings.extend(self.about_kernel(summary));
         }
-        if self.weight() != Weight::Cpu {
+        if self.weight() == Weight::Bytes || self.profile.meta.heap.is_some() && self.weight() == Weight::Cpu {
+            warnings.extend(self.about_heap());
+        }
+        if matches!(self.weight(), Weight::Wait | Weight::Wall) {
             warnings.extend(self.about_waits(summary));
         }
         warnings.extend(self.about_symbols());
@@ -65,6 +68,27 @@ impl Analysis<'_> {
             ));
         }
         warnings
+    }
+
+    fn about_heap(&self) -> Vec<String> {
+        let is_cut = |&(stack, _): &(_, _)| self.profile.stacks.end(stack) == StackEnd::Cut;
+        let cut = self.share(self.costly_stacks().filter(is_cut).map(|(_, cost)| cost.weight).sum());
+        let mode = match self.profile.meta.heap {
+            None => Some("This recording has no allocations: record with --heap."),
+            Some(HeapMode::Sampled) if self.profile.heap.is_empty() => {
+                Some("No allocation was sampled. To see every call: --heap=exact")
+            }
+            Some(HeapMode::Sampled) => Some(
+                "Allocations are sampled, so figures below a few megabytes are rough. To see every call: --heap=exact",
+            ),
+            Some(HeapMode::Exact) if self.profile.heap.is_empty() => {
+                Some("No allocation was seen. A static or setuid program cannot load the agent that sees them.")
+            }
+            Some(HeapMode::Exact) => None,
+        };
+        let cut = (cut >= NOTICEABLE && self.weight() == Weight::Bytes)
+            .then(|| format!("{} of the bytes have a stack that lacks its outer callers.", percent(cut)));
+        mode.map(str::to_owned).into_iter().chain(cut).collect()
     }
 
     fn about_waits(&self, summary: &Summary) -> Vec<String> {

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use object::{Object, ObjectKind, ObjectSegment};
+use object::{Object, ObjectKind, ObjectSegment, ObjectSymbol};
 use whyslow_profile::{Module, ModuleKind};
 
 use crate::bytes::{Bytes, open_regular};
@@ -131,6 +131,15 @@ impl Image {
     /// Whether `address` is in the loaded file, its zeroed data included.
     pub fn contains(&self, address: u64) -> bool {
         self.segments.iter().any(|segment| address.wrapping_sub(segment.address) < segment.size)
+    }
+
+    /// The position of the first of `functions` that the file defines.
+    pub fn defines(&self, functions: &[&str]) -> Option<usize> {
+        let elf = self.elf()?;
+        let defined = elf.symbols().chain(elf.dynamic_symbols()).filter(ObjectSymbol::is_definition);
+        defined
+            .filter_map(|symbol| functions.iter().position(|function| symbol.name_bytes() == Ok(function.as_bytes())))
+            .min()
     }
 
     /// The bytes from `address` to the end of its segment.

@@ -7,8 +7,8 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
-    Chunk, Frame, FrameId, Id, Invalid, Meta, Module, ModuleId, Process, ProcessId, Profile, Sample, Span, StackEnd,
-    StackId, Stacks, Table, Thread, ThreadId, Wait, WaitId,
+    Chunk, Frame, FrameId, HeapEntry, Id, Invalid, MemoryLevel, Meta, Module, ModuleId, Process, ProcessId, Profile,
+    Sample, Span, StackEnd, StackId, Stacks, Table, Thread, ThreadId, Wait, WaitId,
 };
 
 /// Rows in one chunk, at most: reading then needs only a few megabytes beyond the profile itself.
@@ -79,6 +79,8 @@ pub struct Builder {
     samples: Vec<Sample>,
     waits: Interned<Wait>,
     spans: Vec<(ThreadId, Span)>,
+    heap: Vec<HeapEntry>,
+    memory: Vec<MemoryLevel>,
     notes: Interned<String>,
 }
 
@@ -150,6 +152,16 @@ impl Builder {
         self.spans.push((thread, span));
     }
 
+    /// Adds a fact about allocations.
+    pub fn heap_entry(&mut self, entry: HeapEntry) {
+        self.heap.push(entry);
+    }
+
+    /// Adds a level of memory.
+    pub fn memory_level(&mut self, level: MemoryLevel) {
+        self.memory.push(level);
+    }
+
     /// The waits so far, in the order of their ids.
     pub fn waits(&self) -> impl ExactSizeIterator<Item = &Wait> {
         self.waits.values.iter()
@@ -202,6 +214,8 @@ impl Builder {
         in_chunks(&mut chunks, self.waits.take(), Chunk::Waits);
         self.spans.sort_by_key(|&(thread, _)| thread);
         in_chunks(&mut chunks, std::mem::take(&mut self.spans), Chunk::Spans);
+        in_chunks(&mut chunks, std::mem::take(&mut self.heap), Chunk::Heap);
+        in_chunks(&mut chunks, std::mem::take(&mut self.memory), Chunk::Memory);
         chunks
     }
 

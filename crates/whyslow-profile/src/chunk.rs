@@ -1,8 +1,8 @@
 //! The pieces that a profile is built from.
 
 use crate::{
-    Frame, FrameId, Meta, Module, ModuleId, Process, ProcessId, Progress, Sample, SourceFile, Span, StackId, Symbols,
-    Thread, ThreadId, Wait,
+    Frame, FrameId, HeapEntry, MemoryLevel, Meta, Module, ModuleId, Process, ProcessId, Progress, Sample, SourceFile,
+    Span, StackId, Symbols, Thread, ThreadId, Wait,
 };
 
 /// An addition to a profile. It may refer only to what earlier chunks added.
@@ -30,6 +30,10 @@ pub enum Chunk {
     Waits(Vec<Wait>),
     /// The next spans of some threads.
     Spans(Vec<(ThreadId, Span)>),
+    /// More facts about allocations.
+    Heap(Vec<HeapEntry>),
+    /// More levels of memory.
+    Memory(Vec<MemoryLevel>),
     /// A module's symbols.
     Symbols(ModuleId, Box<Symbols>),
     /// Lines of source.

@@ -87,6 +87,9 @@ impl Frame {
     /// Stands for the stack of a thread that is runnable.
     pub const QUEUED: &str = "[queued for a core]";
 
+    /// Stands for the work of the library that records allocations.
+    pub const AGENT: &str = "[whyslow's heap agent]";
+
     /// A frame that has only a name.
     pub fn named(function: &str, module: Option<ModuleId>) -> Self {
         Self::Named(Box::new(NamedFrame { function: function.to_owned(), module, ..NamedFrame::default() }))

@@ -48,6 +48,8 @@ ids! {
     EventId(u16);
     /// A function, within one module's symbols.
     FunctionId(u32);
+    /// An instance of a generic function, within one module's symbols.
+    InstanceId(u32);
     /// A source file, within one module's symbols.
     FileId(u32);
     /// A line of a function and the calls that it is inlined through, within one module's symbols.

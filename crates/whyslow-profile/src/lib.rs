@@ -8,6 +8,7 @@ mod chunk;
 pub mod file;
 mod filter;
 mod frames;
+mod heap;
 mod ids;
 mod meta;
 mod names;
@@ -23,9 +24,10 @@ pub use builder::Builder;
 pub use chunk::Chunk;
 pub use filter::{Filter, Selector};
 pub use frames::{Frame, Module, ModuleKind, NamedFrame};
+pub use heap::{HeapEntry, HeapFact, HeapMode, HeapSite, MemoryLevel, Turnover};
 pub use ids::{
-    EventId, FileId, FrameId, FunctionId, Id, LocationId, ModuleId, NameId, ProcessId, SiteId, StackId, Table,
-    ThreadId, WaitId,
+    EventId, FileId, FrameId, FunctionId, Id, InstanceId, LocationId, ModuleId, NameId, ProcessId, SiteId, StackId,
+    Table, ThreadId, WaitId,
 };
 pub use meta::{Cache, Event, Machine, Meta, Progress, Scope, Source, Unit};
 pub use names::{Name, Names, Site};

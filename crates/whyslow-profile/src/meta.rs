@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EventId, Nanos, Table};
+use crate::{EventId, HeapMode, Nanos, Table};
 
 /// What is known when a recording starts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub struct Meta {
     pub kernel_frames: bool,
     /// Whether stacks were copied however deep they were.
     pub deep_stacks: bool,
+    /// How allocations were recorded, if they were.
+    pub heap: Option<HeapMode>,
     /// The start, in milliseconds since 1970.
     pub started_unix_ms: u64,
     /// How long the target ran before sampling started.
@@ -123,6 +125,8 @@ pub struct Cache {
 pub struct Progress {
     /// The time covered.
     pub duration: Nanos,
+    /// Whether this is the last: every event is in the file, though symbols may not be.
+    pub is_final: bool,
     /// Samples that were taken but dropped.
     pub lost_samples: u64,
     /// Records of mappings, threads and switches that were dropped.

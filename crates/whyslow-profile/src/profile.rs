@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Chunk, Frame, FrameId, Id, Meta, Module, ModuleId, Process, ProcessId, Progress, Sample, Span, Stacks, Symbols,
-    Table, Thread, ThreadId, Wait, WaitId,
+    Chunk, Frame, FrameId, HeapEntry, HeapFact, Id, MemoryLevel, Meta, Module, ModuleId, Process, ProcessId, Progress,
+    Sample, Span, Stacks, Symbols, Table, Thread, ThreadId, Wait, WaitId,
 };
 
 /// A chunk contradicts the profile that it was meant for.
@@ -39,6 +39,10 @@ pub struct Profile {
     pub waits: Table<WaitId, Wait>,
     /// Each thread's life, in order of time.
     pub spans: Table<ThreadId, Vec<Span>>,
+    /// What is known of allocations.
+    pub heap: Vec<HeapEntry>,
+    /// Processes' memory over time.
+    pub memory: Vec<MemoryLevel>,
     /// Symbols, for the modules that have been symbolised.
     pub symbols: BTreeMap<ModuleId, Symbols>,
     /// Source text, by path and line.
@@ -117,6 +121,30 @@ impl Profile {
                 self.waits.extend(waits);
             }
             Chunk::Spans(spans) => spans.into_iter().try_for_each(|(thread, span)| self.add_span(thread, span))?,
+            Chunk::Heap(entries) => {
+                for HeapEntry { site, fact, .. } in &entries {
+                    require(
+                        self.threads.has(site.thread) && self.stacks.has(site.stack),
+                        "an allocation has an unknown thread or stack",
+                    )?;
+                    self.count(match *fact {
+                        HeapFact::Turnover(sums) => [sums.calls, sums.bytes, sums.reallocs, sums.realloc_bytes]
+                            .into_iter()
+                            .chain(sums.lifetimes)
+                            .fold(0, u64::saturating_add),
+                        HeapFact::AtPeak(bytes) => bytes,
+                        HeapFact::NeverFreed { blocks, bytes } => blocks.saturating_add(bytes),
+                    })?;
+                }
+                self.heap.extend(entries);
+            }
+            Chunk::Memory(levels) => {
+                for level in &levels {
+                    require(self.processes.has(level.process), "a level of memory has an unknown process")?;
+                    self.count(level.highest.saturating_add(level.resident.unwrap_or(0)))?;
+                }
+                self.memory.extend(levels);
+            }
             Chunk::Symbols(module, symbols) => {
                 require(self.modules.has(module) && symbols.is_consistent(), "a symbol table is inconsistent")?;
                 self.symbols.insert(module, *symbols);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FileId, FunctionId, LocationId, Table};
+use crate::{FileId, FunctionId, InstanceId, LocationId, Table};
 
 /// How much a module could tell about its code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +42,8 @@ pub struct Location {
     pub line: Option<u32>,
     /// The call that this code was inlined at. Always an earlier entry.
     pub inlined_at: Option<LocationId>,
+    /// Which instance of the function it is, where allocations need that and the name does not tell.
+    pub instance: Option<InstanceId>,
 }
 
 /// Addresses that share a location.
@@ -84,6 +86,8 @@ pub struct Symbols {
     pub files: Table<FileId, String>,
     /// The functions.
     pub functions: Table<FunctionId, Function>,
+    /// Short names of generic functions, with their real arguments: `push<Shot, Global>`.
+    pub instances: Table<InstanceId, String>,
     /// The locations.
     pub locations: Table<LocationId, Location>,
     /// Sorted and disjoint. They cover every frame's address, and every byte of `code`.
@@ -112,6 +116,7 @@ impl Symbols {
             && self.locations.iter().all(|(id, location)| {
                 self.functions.has(location.function)
                     && has_file(location.file)
+                    && location.instance.is_none_or(|instance| self.instances.has(instance))
                     && location.inlined_at.is_none_or(|outer| outer < id)
             })
             && self.ranges.iter().all(|range| self.locations.has(range.location))

@@ -139,7 +139,7 @@ pub(crate) fn ptrace_refused(descendant: bool) -> Obstacle {
 
 /// Stopping the threads of a program that we launched.
 pub fn ptrace() -> Result<(), Obstacle> {
-    let held = Inherited::take().and_then(|inherited| Held::fork(&[], &inherited));
+    let held = Inherited::take().and_then(|inherited| Held::fork(&[], &[], &inherited));
     let held = held.map_err(|error| Obstacle::new(error.to_string(), "raise the limit on processes"))?;
     stops::try_tracing(held.pid).map_err(|_| ptrace_refused(true))
 }

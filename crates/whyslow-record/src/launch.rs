@@ -41,12 +41,26 @@ pub(crate) struct Held {
     failure: PipeReader,
 }
 
+fn c_strings(strings: impl Iterator<Item = OsString>) -> Result<Vec<CString>, Error> {
+    strings.map(|string| CString::new(string.as_bytes())).collect::<Result<_, _>>().map_err(failed("pass the command"))
+}
+
 impl Held {
-    pub(crate) fn fork(command: &[OsString], inherited: &Inherited) -> Result<Self, Error> {
+    /// The target gets our environment, with `variables` set in it.
+    pub(crate) fn fork(
+        command: &[OsString],
+        variables: &[(OsString, OsString)],
+        inherited: &Inherited,
+    ) -> Result<Self, Error> {
         let program = command.first().map(|word| word.to_string_lossy().into_owned()).unwrap_or_default();
-        let words: Result<Vec<CString>, _> = command.iter().map(|word| CString::new(word.as_bytes())).collect();
-        let words = words.map_err(failed("pass the command"))?;
-        let pointers: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
+        let words = c_strings(command.iter().cloned())?;
+        let kept = std::env::vars_os().filter(|(name, _)| variables.iter().all(|(set, _)| set != name));
+        let environment =
+            c_strings(kept.chain(variables.iter().cloned()).map(|(name, value)| [name, value].join("=".as_ref())))?;
+        let list = |strings: &[CString]| {
+            strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect::<Vec<_>>()
+        };
+        let (pointers, environment_pointers) = (list(&words), list(&environment));
         let first = words.first().map_or(c"".as_ptr(), |word| word.as_ptr());
         let (mut wait, go) = io::pipe().map_err(failed("create a pipe"))?;
         let (failure, mut report) = io::pipe().map_err(failed("create a pipe"))?;
@@ -55,7 +69,7 @@ impl Held {
         match unsafe { fork() }.map_err(failed("fork"))? {
             ForkResult::Parent { child } => Ok(Self { pid: child.as_raw() as u32, program, go, failure }),
             // SAFETY: `go` is never used or dropped again in this process. The actions are default or inherited ones.
-            // `pointers` is a null-terminated list of C strings that `words` keeps alive.
+            // The lists of pointers end with null, and `words` and `environment` keep their C strings alive.
             ForkResult::Child => unsafe {
                 libc::close(go.as_raw_fd());
                 if wait.read_exact(&mut [0]).is_ok() {
@@ -64,7 +78,7 @@ impl Held {
                     let _ = signal(Signal::SIGCHLD, inherited.child_signal);
                     let _ = inherited.mask.thread_set_mask();
                     let _ = setrlimit(Resource::RLIMIT_NOFILE, inherited.file_limits.0, inherited.file_limits.1);
-                    libc::execvp(first, pointers.as_ptr());
+                    libc::execvpe(first, pointers.as_ptr(), environment_pointers.as_ptr());
                     let _ = report.write_all(&Errno::last_raw().to_ne_bytes());
                 }
                 libc::_exit(125)

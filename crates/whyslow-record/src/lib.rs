@@ -7,6 +7,7 @@ mod blocked;
 pub mod capabilities;
 mod clock;
 mod error;
+mod heap;
 mod launch;
 mod machine;
 mod options;

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use whyslow_profile::HeapMode;
+
 /// Whose time to sample.
 #[derive(Clone, Debug)]
 pub enum Target {
@@ -30,6 +32,8 @@ pub struct Options {
     pub rate: Option<u32>,
     /// Copy each stack whole, by stopping its thread.
     pub deep_stacks: bool,
+    /// Record allocations too, by injecting the agent into a launched target.
+    pub heap: Option<HeapMode>,
     /// Save the source lines that the samples refer to.
     pub source: bool,
 }

@@ -69,7 +69,7 @@ impl Images {
         let path = mapping.path.strip_suffix(DELETED).unwrap_or(&mapping.path);
         if path != b"[vdso]" && (mapping.key == FileKey::Inode(0) || !path.starts_with(b"/")) {
             let module = builder.module(Module::without_file(ModuleKind::Anonymous, b"[generated code]"));
-            return Region { addresses, module, bias: 0, table: None };
+            return Region { addresses, module, bias: 0, table: None, is_agent: false };
         }
 
         let key = (path.to_vec(), mapping.key.clone());
@@ -82,17 +82,26 @@ impl Images {
             self.by_key.insert(key, module);
             Some(module)
         });
+        let is_agent = as_path(path)
+            .file_name()
+            .is_some_and(|name| name.as_bytes().starts_with(crate::AGENT_FILE_PREFIX.as_bytes()));
         let readable = module.and_then(|module| {
             let table = Rc::clone(&self.tables[&module]);
             let bias = table.image().bias(&addresses, mapping.file_offset)?;
-            Some(Region { addresses: addresses.clone(), module, bias, table: Some(table) })
+            Some(Region { addresses: addresses.clone(), module, bias, table: Some(table), is_agent })
         });
         readable.unwrap_or_else(|| {
             // JIT compilers map their output twice through a memfd or shared memory.
             let is_memory = path.starts_with(b"/memfd:") || path.starts_with(b"/dev/") || path.starts_with(b"/SYSV");
             let kind = if is_memory { ModuleKind::Anonymous } else { ModuleKind::Unreadable };
             let bias = if is_memory { 0 } else { addresses.start.wrapping_sub(mapping.file_offset) };
-            Region { addresses, module: builder.module(Module::without_file(kind, path)), bias, table: None }
+            Region {
+                addresses,
+                module: builder.module(Module::without_file(kind, path)),
+                bias,
+                table: None,
+                is_agent: false,
+            }
         })
     }
 

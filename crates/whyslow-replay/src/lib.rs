@@ -14,10 +14,13 @@ mod stacks;
 mod symbolise;
 mod tasks;
 
-pub use observation::{Account, Blocked, Capture, Observation, What};
+pub use observation::{Account, Blocked, Capture, Heap, HeapNews, Observation, Origin, What};
 pub use queue::Queue;
 pub use replay::{Replay, Settings, Ticks};
 pub use symbolise::symbolise_unfinished;
+
+/// How the name of the agent's file starts.
+pub const AGENT_FILE_PREFIX: &str = "whyslow-agent-";
 
 /// A page-fault sample is taken once in this many faults. They then cost a fault-bound program about as much as timer
 /// samples do. A prime, so as not to keep step with a loop over pages.

@@ -3,7 +3,7 @@
 use whyslow_binary::arch;
 use whyslow_binary::unwind::{Registers, StackCopy};
 use whyslow_perf::{Mapping, Sample, Task};
-use whyslow_profile::Blocker;
+use whyslow_profile::{Blocker, HeapFact};
 
 /// A thread's state at one moment, enough to unwind it.
 #[derive(Clone, Debug, Default)]
@@ -71,6 +71,57 @@ pub struct Account {
     pub blocked: Option<Blocked>,
 }
 
+/// Where blocks come from, as the reader of the agent knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Origin {
+    /// The number of a [`Heap::Stack`].
+    pub stack: u64,
+    /// As in the model.
+    pub size_class: u8,
+    /// Whether they are anonymous mappings.
+    pub is_mapping: bool,
+}
+
+/// A fact about blocks.
+#[derive(Clone, Copy, Debug)]
+pub struct HeapNews {
+    /// When, on the observations' clock.
+    pub time: u64,
+    /// Whose blocks.
+    pub origin: Origin,
+    /// What.
+    pub fact: HeapFact,
+}
+
+/// What the agent has told.
+#[derive(Clone, Debug)]
+pub enum Heap {
+    /// It is in the process.
+    Hello,
+    /// The thread has allocated from a new stack.
+    Stack {
+        /// What later news calls it.
+        number: u64,
+        /// Its return addresses, innermost first.
+        addresses: Vec<u64>,
+        /// Whether they reach the thread's first frame.
+        is_complete: bool,
+    },
+    /// A stretch of the process's life has ended.
+    Stretch {
+        /// What was learnt in it.
+        news: Vec<HeapNews>,
+        /// The bytes that are live now.
+        live: u64,
+        /// The most that were in the stretch.
+        highest: u64,
+        /// The process's resident memory.
+        resident: Option<u64>,
+        /// Whether it was the last of this heap.
+        has_ended: bool,
+    },
+}
+
 /// What was seen.
 #[derive(Clone, Debug)]
 pub enum What {
@@ -108,6 +159,8 @@ pub enum What {
     Account(Box<Account>),
     /// The thread has this tid in its own pid namespace.
     InnerTid(u32),
+    /// The agent has told something.
+    Heap(Box<Heap>),
     /// The target can use this many cores.
     UsableCores(f64),
     /// The timer fired on this CPU.

@@ -13,6 +13,8 @@ pub(crate) struct Region {
     /// What to subtract from an address to get the module's own.
     pub(crate) bias: u64,
     pub(crate) table: Option<Rc<UnwindTable>>,
+    /// Whether it is our own agent.
+    pub(crate) is_agent: bool,
 }
 
 impl Region {
@@ -72,7 +74,7 @@ mod tests {
     fn a_new_mapping_replaces_only_what_it_covers() {
         let mut space = Space::default();
         for (module, addresses) in [(0, 10..50), (1, 20..30), (2, 60..70), (3, 45..65)] {
-            space.map(Region { addresses, module: ModuleId(module), bias: 0, table: None });
+            space.map(Region { addresses, module: ModuleId(module), bias: 0, table: None, is_agent: false });
         }
         let modules =
             [9, 10, 20, 29, 30, 44, 45, 64, 65, 70].map(|at| space.region(at).map_or(-1, |r| r.module.0 as i32));

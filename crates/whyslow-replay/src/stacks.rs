@@ -29,10 +29,12 @@ impl Walker {
     /// The user part of a capture's stack.
     pub(crate) fn user_stack(&mut self, builder: &mut Builder, space: &Space, capture: &Capture) -> StackId {
         self.frames.clear();
+        let mut is_agents_work = false;
         let end = match (capture.registers, capture.address) {
             (Some(registers), _) => {
                 let mut cursor = Cursor::new(registers, &capture.memory);
                 let mut last: Option<&Region> = None;
+                let mut was_in_agent = false;
                 loop {
                     let address = cursor.address();
                     last = last.filter(|region| region.addresses.contains(&address)).or_else(|| space.region(address));
@@ -41,7 +43,10 @@ impl Walker {
                     let (frame, exit) =
                         (self.known.entry((region.module, region.relative(address), cursor.is_in_call())))
                             .or_insert_with(|| (frame(builder, region, address), cursor.exit(place)));
-                    self.frames.push(*frame);
+                    // One frame of the agent, with a callee, only passes a call on. Any other is at work itself.
+                    is_agents_work |= region.is_agent && (self.frames.is_empty() || was_in_agent);
+                    was_in_agent = region.is_agent;
+                    self.frames.extend((!region.is_agent).then_some(*frame));
                     if let Err(end) = cursor.step(place, exit, space) {
                         break end;
                     }
@@ -53,10 +58,42 @@ impl Walker {
             }
             (None, None) => StackEnd::Complete,
         };
+        if is_agents_work {
+            let frame = builder.frame(Frame::named(Frame::AGENT, None));
+            return builder.stack(StackEnd::Complete, [frame]);
+        }
         if self.frames.is_empty() && !capture.in_kernel {
             self.frames.push(builder.frame(Frame::named("[unknown]", None)));
         }
         builder.stack(end, self.frames.iter().rev().copied())
+    }
+
+    /// The stack of return addresses that the agent found, without its own frames.
+    pub(crate) fn heap_stack(
+        &mut self,
+        builder: &mut Builder,
+        space: &Space,
+        addresses: &[u64],
+        is_complete: bool,
+    ) -> StackId {
+        let calls = addresses.iter().map(|address| address.wrapping_sub(1));
+        let regions: Vec<(&Region, u64)> = calls.map_while(|address| Some((space.region(address)?, address))).collect();
+        self.frames.clear();
+        self.frames.extend(
+            regions
+                .iter()
+                .filter(|(region, _)| !region.is_agent)
+                .map(|&(region, address)| frame(builder, region, address)),
+        );
+        if self.frames.is_empty() {
+            self.frames.push(builder.frame(Frame::named("[unknown]", None)));
+        }
+        // The dynamic linker's first frame has no unwind table, which only this side can recognise.
+        let starts_program = regions.last().is_some_and(|&(region, address)| {
+            region.table.as_ref().is_some_and(|table| table.is_entry_code(region.relative(address)))
+        });
+        let is_whole = (is_complete || starts_program) && regions.len() == addresses.len();
+        builder.stack(if is_whole { StackEnd::Complete } else { StackEnd::Cut }, self.frames.iter().rev().copied())
     }
 
     /// `caller`, continued into the kernel: by `addresses`, innermost first, or by a stand-in if there are none.

@@ -98,6 +98,8 @@ enum WeightName {
     Wait,
     /// Time running, blocked, and queued for a core
     Wall,
+    /// Bytes allocated, in a recording made with --heap
+    Bytes,
 }
 
 /// A recording, and the part of it to look at.
@@ -133,6 +135,9 @@ pub struct Input {
     /// No stacks that pass through a matching function
     #[arg(long, value_name = "REGEX", help_heading = "Filters")]
     ignore: Option<Regex>,
+    /// Only allocations of a matching type
+    #[arg(long = "type", value_name = "REGEX", help_heading = "Filters")]
+    allocated_type: Option<Regex>,
 }
 
 impl Input {
@@ -151,8 +156,15 @@ impl Input {
             WeightName::Cpu => Weight::Cpu,
             WeightName::Wait => Weight::Wait,
             WeightName::Wall => Weight::Wall,
+            WeightName::Bytes => Weight::Bytes,
         };
-        Ok(Query { filter, weight, event: self.event.clone(), own: self.own.clone() })
+        Ok(Query {
+            filter,
+            weight,
+            event: self.event.clone(),
+            own: self.own.clone(),
+            allocated_type: self.allocated_type.clone(),
+        })
     }
 }
 

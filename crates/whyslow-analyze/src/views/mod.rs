@@ -3,6 +3,8 @@
 pub mod callers;
 pub mod cores;
 pub mod deadlocks;
+pub mod footprint;
+pub mod heap;
 pub mod hotspots;
 pub mod lines;
 pub mod locks;

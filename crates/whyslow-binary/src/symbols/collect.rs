@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use whyslow_profile::{AddressRange, Code, FileId, Function, FunctionId, Id, Location, LocationId, Symbols};
+use whyslow_profile::{
+    AddressRange, Code, FileId, Function, FunctionId, Id, InstanceId, Location, LocationId, Symbols,
+};
 
 use super::dwarf::DebugInfo;
 use super::table::SymbolTable;
@@ -44,6 +46,7 @@ pub(super) struct Collector<'a> {
     functions: FxHashMap<(String, Option<FileId>), FunctionId>,
     /// Saves demangling a name for each address that it is inlined at.
     inlined: FxHashMap<(&'a [u8], Option<FileId>), FunctionId>,
+    instances: IndexSet<&'a [u8], FxBuildHasher>,
     locations: IndexSet<Location, FxBuildHasher>,
 }
 
@@ -63,6 +66,7 @@ impl<'a> Collector<'a> {
             files: IndexSet::default(),
             functions: FxHashMap::default(),
             inlined: FxHashMap::default(),
+            instances: IndexSet::default(),
             locations: IndexSet::default(),
         }
     }
@@ -83,6 +87,7 @@ impl<'a> Collector<'a> {
             done = piece.addresses.end;
         }
         self.symbols.files.extend(self.files);
+        self.symbols.instances.extend(self.instances.into_iter().map(names::text));
         self.symbols.locations.extend(self.locations);
         self.symbols
     }
@@ -167,11 +172,12 @@ impl<'a> Collector<'a> {
                 (Some(_), Some(name)) => self.inlined_function(name, file),
                 (Some(_), None) => break,
             };
-            inner = Some(self.intern(Location { function, file, line: frame.line, inlined_at: inner }));
+            let instance = frame.instance.map(|name| InstanceId::at(self.instances.insert_full(name).0));
+            inner = Some(self.intern(Location { function, file, line: frame.line, inlined_at: inner, instance }));
         }
         inner.unwrap_or_else(|| {
             let file = self.symbols.functions[piece.function].file;
-            self.intern(Location { function: piece.function, file, line: None, inlined_at: None })
+            self.intern(Location { function: piece.function, file, line: None, inlined_at: None, instance: None })
         })
     }
 

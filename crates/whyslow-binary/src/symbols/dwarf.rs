@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
-use gimli::{Dwarf, DwarfPackage, EndianSlice, LittleEndian, SectionId};
+use gimli::{AttributeValue, Dwarf, DwarfPackage, EndianSlice, LittleEndian, SectionId, UnitOffset};
 use object::{Object, ObjectSection};
 use typed_arena::Arena;
 
@@ -18,6 +18,8 @@ type Slice<'a> = EndianSlice<'a, LittleEndian>;
 /// One function at an address: the innermost, or one that it is inlined into.
 pub(super) struct DebugFrame<'a> {
     pub(super) name: Option<&'a [u8]>,
+    /// For Rust's containers, whose legacy symbols say only `T`: the name with the real arguments.
+    pub(super) instance: Option<&'a [u8]>,
     pub(super) file: Option<&'a str>,
     pub(super) line: Option<u32>,
 }
@@ -49,6 +51,10 @@ fn sections<'a, 'f>(
 fn needed(id: SectionId) -> Option<&'static str> {
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
     (!matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)).then(|| id.name())
+}
+
+fn is_rust_container(symbol: &[u8]) -> bool {
+    [&b"_ZN5alloc"[..], b"_ZN9hashbrown3map"].iter().any(|start| symbol.starts_with(start)) && symbol.contains(&b'$')
 }
 
 fn keep(bytes: Bytes, arena: &Arena<Bytes>) -> Option<object::File<'_>> {
@@ -90,6 +96,23 @@ impl<'a> DebugInfo<'a> {
         })
     }
 
+    /// The `DW_AT_name` of an entry in the unit that covers `address`, or of what it is an instance of.
+    fn plain_name(&self, address: u64, mut offset: UnitOffset) -> Option<&'a [u8]> {
+        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
+        // An instance refers to its abstract form, and that to its declaration.
+        for _ in 0..3 {
+            let entry = unit.entry(offset).ok()?;
+            if let Some(name) = entry.attr_value(gimli::DW_AT_name) {
+                return Some(unit.attr_string(name).ok()?.slice());
+            }
+            let origin =
+                entry.attr_value(gimli::DW_AT_abstract_origin).or(entry.attr_value(gimli::DW_AT_specification));
+            let AttributeValue::UnitRef(next) = origin? else { return None };
+            offset = next;
+        }
+        None
+    }
+
     /// The functions at `address`, innermost first. Empty where the DWARF does not cover it.
     pub(super) fn frames(&self, address: u64) -> Vec<DebugFrame<'_>> {
         let mut lookup = self.context.find_frames(address);
@@ -104,6 +127,12 @@ impl<'a> DebugInfo<'a> {
         let Ok(mut found) = found else { return Vec::new() };
         std::iter::from_fn(|| found.next().ok()?)
             .map(|frame| DebugFrame {
+                instance: frame
+                    .function
+                    .as_ref()
+                    .filter(|function| is_rust_container(function.name.slice()))
+                    .and(frame.dw_die_offset)
+                    .and_then(|entry| self.plain_name(address, entry)),
                 name: frame.function.map(|function| function.name.slice()),
                 file: frame.location.as_ref().and_then(|location| location.file),
                 line: frame.location.and_then(|location| location.line).filter(|&line| line != 0),

@@ -24,7 +24,7 @@ pub fn symbolise_kernel(kallsyms: &str, wanted: &Wanted) -> Symbols {
         let Some(&(_, name)) = table[..table.partition_point(|&(symbol, _)| symbol <= start)].last() else { continue };
         let location = *locations.entry(names::demangle(name.as_bytes())).or_insert_with_key(|name: &String| {
             let function = symbols.functions.push(Function { name: name.clone(), named: true, file: None, line: None });
-            symbols.locations.push(Location { function, file: None, line: None, inlined_at: None })
+            symbols.locations.push(Location { function, file: None, line: None, inlined_at: None, instance: None })
         });
         symbols.ranges.push(AddressRange { start, length: 1, location });
     }

@@ -97,6 +97,11 @@ impl UnwindTable {
         Some(self.cfi.function(self.intact_image()?, address)?.start)
     }
 
+    /// Whether `address` is in the code that a process starts at.
+    pub fn is_entry_code(&self, address: u64) -> bool {
+        self.entry.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_CODE_BYTES)
+    }
+
     fn intact_image(&self) -> Option<&Image> {
         self.image.is_intact().then_some(&self.image)
     }
@@ -118,7 +123,7 @@ impl UnwindTable {
         if self.stubs.iter().any(|stubs| stubs.contains(&address)) {
             return Some(Method::by(arch::rule_on_entry()));
         }
-        (address.wrapping_sub(self.entry?) < ENTRY_CODE_BYTES).then_some(Method::Outermost)
+        self.is_entry_code(address).then_some(Method::Outermost)
     }
 
     /// The call that `address` follows, if it follows one.

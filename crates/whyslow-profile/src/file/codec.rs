@@ -21,6 +21,8 @@ const SOURCE: u16 = 11;
 const END: u16 = 12;
 const WAITS: u16 = 13;
 const SPANS: u16 = 14;
+const HEAP: u16 = 15;
+const MEMORY: u16 = 16;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -70,6 +72,8 @@ pub(super) fn encode(chunk: &Chunk) -> Result<(u16, Vec<u8>), Failure> {
         }
         Chunk::Waits(waits) => (WAITS, pack(waits)?),
         Chunk::Spans(spans) => (SPANS, pack(&SpanColumns::new(spans))?),
+        Chunk::Heap(entries) => (HEAP, pack(entries)?),
+        Chunk::Memory(levels) => (MEMORY, pack(levels)?),
         Chunk::Source(files) => (SOURCE, pack(files)?),
         Chunk::End => (END, Vec::new()),
     })
@@ -102,6 +106,8 @@ pub(super) fn decode(kind: u16, bytes: &[u8]) -> Result<Option<Chunk>, Failure> 
         }
         WAITS => Chunk::Waits(unpack(bytes)?),
         SPANS => Chunk::Spans(unpack::<SpanColumns>(bytes)?.rows().ok_or(RAGGED)?),
+        HEAP => Chunk::Heap(unpack(bytes)?),
+        MEMORY => Chunk::Memory(unpack(bytes)?),
         SOURCE => Chunk::Source(unpack(bytes)?),
         END => Chunk::End,
         _ => return Ok(None),

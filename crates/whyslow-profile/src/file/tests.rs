@@ -25,7 +25,8 @@ fn chunks() -> Vec<Chunk> {
     builder.span(thread, Span { start: 10, running: 5, ..Span::default() });
     let mut symbols = Symbols::default();
     let function = symbols.functions.push(Function { name: "f".into(), named: true, file: None, line: None });
-    let location = symbols.locations.push(Location { function, file: None, line: Some(3), inlined_at: None });
+    let location =
+        symbols.locations.push(Location { function, file: None, line: Some(3), inlined_at: None, instance: None });
     symbols.ranges = [0x1000, 0x1230].map(|start| AddressRange { start, length: 8, location }).to_vec();
 
     let meta = Meta { events: [Event::default()].into_iter().collect(), ..Meta::default() };

@@ -70,3 +70,12 @@ pub(crate) fn spare_files(used: u64) -> u64 {
     const RESERVED: u64 = 32;
     getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft).saturating_sub(used + RESERVED)
 }
+
+pub(crate) fn exists(task: Task) -> bool {
+    fs::exists(format!("/proc/{}/task/{}", task.pid, task.tid)).unwrap_or(true)
+}
+
+pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
+    let pages = procfs::process::Process::new(pid as i32).ok()?.statm().ok()?.resident;
+    (pages > 0).then(|| pages * procfs::page_size())
+}

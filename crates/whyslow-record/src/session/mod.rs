@@ -11,6 +11,8 @@ use whyslow_perf::Task;
 use whyslow_replay::{Observation, Settings, What};
 
 use crate::clock::{self, MILLISECOND, SECOND};
+use crate::error::failed;
+use crate::heap::HeapCollector;
 use crate::launch::WaitStatus;
 use crate::output::Output;
 use crate::sampler::{Sampler, note};
@@ -68,6 +70,7 @@ pub struct Session {
     options: Options,
     signals: Signals,
     sampler: Box<dyn Sampler>,
+    heap: Option<HeapCollector>,
     sink: Sink,
     interrupts: Interrupts,
     /// The launched target, until it has ended.
@@ -83,21 +86,28 @@ impl Session {
     /// Starts the target, or attaches to it. Call it before starting any thread: it may fork, and carry on in the child.
     pub fn start(options: Options) -> Result<Self, Error> {
         let mut batch = Vec::new();
-        let setup::Prepared { signals, sampler, held } = setup::prepare(&options, &mut batch)?;
+        let setup::Prepared { signals, sampler, held, agent } = setup::prepare(&options, &mut batch)?;
         let (output, file) = Output::create(&options.output)?;
         let method = sampler.method();
         let delay = clock::nanos(options.delay);
         let meta = setup::describe(&options, method, clock::to_unix(clock::now() + delay));
         let origin = clock::now() + delay;
-        let settings =
-            Settings { origin, origin_unix: clock::to_unix(origin), period: method.period, ticks: method.ticks };
+        let settings = Settings {
+            origin,
+            origin_unix: clock::to_unix(origin),
+            period: method.period,
+            ticks: method.ticks,
+            heap: agent.is_some(),
+        };
         let sink =
             Sink::start(file, meta, settings).map_err(|cause| Error::Create { path: options.output.clone(), cause })?;
+        let heap = agent.map(|agent| agent.start(origin)).transpose().map_err(failed("start a thread"))?;
         let child = held.as_ref().map(|held| held.pid);
         let mut session = Self {
             options,
             signals,
             sampler,
+            heap,
             sink,
             interrupts: Interrupts::default(),
             child,
@@ -200,7 +210,8 @@ impl Session {
             let is_urgent = last_mapping + RING_DELAY >= last_sent;
             let send_at = last_sent + if is_urgent { URGENT_INTERVAL } else { BATCH_INTERVAL };
             if !is_behind && (now >= send_at || self.batch.len() >= BATCH_LENGTH) {
-                self.sink.send(std::mem::take(&mut self.batch), now - RING_DELAY);
+                let settled = self.heap.as_mut().map_or(now, |heap| heap.take(&mut self.batch));
+                self.sink.send(std::mem::take(&mut self.batch), settled.min(now - RING_DELAY));
                 (last_sent, inspected) = (now, 0);
                 let elapsed = Duration::from_nanos(now.saturating_sub(self.origin));
                 progress(Status {
@@ -228,6 +239,9 @@ impl Session {
     pub fn record(&mut self, progress: &mut dyn FnMut(Status)) -> Result<Recorded, Error> {
         let collected = self.collect(progress);
         self.sampler.stop(&mut self.batch);
+        if let Some(heap) = self.heap.take() {
+            heap.finish(*collected.as_ref().unwrap_or(&self.origin), &mut self.batch);
+        }
         let finish = self.interrupts.insisted.is_none();
         if let Ok(time) = collected {
             self.sink.send(std::mem::take(&mut self.batch), time);

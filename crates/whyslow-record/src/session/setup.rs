@@ -6,6 +6,7 @@ use whyslow_profile::{Event, Meta, Scope, Unit};
 use whyslow_replay::Observation;
 
 use crate::capabilities::{self, Obstacle};
+use crate::heap::Agent;
 use crate::launch::{Held, Inherited};
 use crate::perf::{PerfSampler, Rings};
 use crate::proc::{self, Status};
@@ -19,6 +20,7 @@ pub(super) struct Prepared {
     pub(super) signals: Signals,
     pub(super) sampler: Box<dyn Sampler>,
     pub(super) held: Option<Held>,
+    pub(super) agent: Option<Agent>,
 }
 
 /// Tries perf events on a target. `Err(None)` is for when they are not wanted.
@@ -65,16 +67,22 @@ fn process_of(pid: u32) -> Result<u32, Error> {
 pub(super) fn prepare(options: &Options, out: &mut Vec<Observation>) -> Result<Prepared, Error> {
     let inherited = Inherited::take()?;
     let signals = Signals::take()?;
+    let mut agent = None;
     let (sampler, held): (Box<dyn Sampler>, _) = match &options.target {
         Target::Launch(command) => {
-            let held = Held::fork(command, &inherited)?;
+            let mut fork = |sees_mappings| {
+                agent = options.heap.map(|mode| Agent::new(mode, sees_mappings));
+                let variables = agent.iter().flatten().next().map_or(&[][..], |agent| &agent.environment);
+                Held::fork(command, variables, &inherited)
+            };
+            let held = fork(true)?;
             match try_perf(options, |rings| PerfSampler::launch(rings, options, held.pid, out)) {
                 Ok(sampler) => (Box::new(sampler), Some(held)),
                 Err(obstacle) => {
                     // The target must be the tracer's own child, and the tracer is about to be another process.
                     drop(held);
                     raise_shield(&signals)?;
-                    let held = Held::fork(command, &inherited)?;
+                    let held = fork(false)?;
                     (fall_back(options, obstacle, held.pid, out)?, Some(held))
                 }
             }
@@ -96,7 +104,16 @@ pub(super) fn prepare(options: &Options, out: &mut Vec<Observation>) -> Result<P
             (Box::new(PerfSampler::system(rings, options, cgroup.as_deref(), out)?), None)
         }
     };
-    Ok(Prepared { signals, sampler, held })
+    match (&agent, options.heap) {
+        (Some(Err(error)), _) => out.push(note(format!(
+            "The heap is not recorded: the agent could not be set up ({error}). Set TMPDIR to a directory that programs can run from."
+        ))),
+        (None, Some(_)) => out.push(note(
+            "The heap is not recorded: the agent can be loaded only as a program starts. Launch it with `whyslow --heap PROGRAM`.".into(),
+        )),
+        _ => {}
+    }
+    Ok(Prepared { signals, sampler, held, agent: agent.and_then(Result::ok) })
 }
 
 pub(super) fn describe(options: &Options, method: Method, started_unix: i64) -> Meta {
@@ -119,6 +136,7 @@ pub(super) fn describe(options: &Options, method: Method, started_unix: i64) -> 
         source: method.source,
         kernel_frames: method.kernel_frames,
         deep_stacks: options.deep_stacks,
+        heap: options.heap,
         started_unix_ms: started_unix as u64 / 1_000_000,
         delay: crate::clock::nanos(options.delay),
         events: [timer].into_iter().collect(),

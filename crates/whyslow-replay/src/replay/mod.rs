@@ -1,5 +1,6 @@
 //! Applies observations, in order of time, to a profile under construction.
 
+mod heap;
 mod waits;
 
 use std::ops::Range;
@@ -37,6 +38,8 @@ pub struct Settings {
     pub period: Nanos,
     /// Which ticks become samples.
     pub ticks: Ticks,
+    /// Whether the agent should be in every process.
+    pub heap: bool,
 }
 
 /// A profile under construction.
@@ -46,6 +49,7 @@ pub struct Replay {
     images: Images,
     tasks: Tasks,
     walker: Walker,
+    heap: heap::HeapState,
     counts: Counts,
     progress: Progress,
     /// Each CPU's last sample.
@@ -71,6 +75,7 @@ impl Replay {
             images: Images::default(),
             tasks: Tasks::default(),
             walker: Walker::default(),
+            heap: heap::HeapState::default(),
             counts: Counts::default(),
             progress: Progress::default(),
             last_ticks: FxHashMap::default(),
@@ -110,6 +115,7 @@ impl Replay {
             What::Queued(total) => self.with_life(task, |life| life.queued(total, time)),
             What::Account(account) => self.account(task, *account, time),
             What::InnerTid(inner) => drop(tasks.get(builder, task, time).1.outer_tids.insert(inner, task.tid)),
+            What::Heap(heap) => self.heap(task, *heap, time),
             What::UsableCores(cores) => self.progress.usable_cores = Some(cores),
             What::Tick(cpu, capture) => self.tick(task, cpu, &capture, time),
             What::Fault(capture) => {
@@ -140,10 +146,11 @@ impl Replay {
 
     fn map(&mut self, task: Task, mappings: &[Mapping], clock: u64) {
         let Settings { origin, origin_unix, .. } = self.settings;
-        let process = self.tasks.get(&mut self.builder, task, clock.saturating_sub(origin)).1;
         let unix = origin_unix + clock.wrapping_sub(origin) as i64;
         for mapping in mappings {
-            process.space.map(self.images.region(&mut self.builder, task.pid, mapping, unix));
+            let region = self.images.region(&mut self.builder, task.pid, mapping, unix);
+            self.check_allocator(region.module);
+            self.tasks.get(&mut self.builder, task, clock.saturating_sub(origin)).1.space.map(region);
         }
     }
 
@@ -158,6 +165,10 @@ impl Replay {
             }
         }
         self.tasks.exec(&mut self.builder, task, name, time);
+        // By ptrace, an `exec` is noticed only after the greeting that follows it.
+        if self.settings.heap && self.settings.ticks != Ticks::Complete {
+            self.heap.silent.insert(task.pid);
+        }
     }
 
     fn exit(&mut self, task: Task, time: Nanos) {
@@ -172,6 +183,7 @@ impl Replay {
     /// Accounts for the last of a thread's time.
     fn close(&mut self, task: Task, time: Nanos) {
         self.settle(task, time);
+        self.check_greeting(task);
         self.with_life(task, |life| life.cut(time, true));
         let thread = self.tasks.get(&mut self.builder, task, time).0;
         thread.kernel_time.lose_track();
@@ -263,7 +275,7 @@ impl Replay {
         for task in self.tasks.living(|_| true) {
             self.close(task, clock.saturating_sub(self.settings.origin));
         }
-        self.progress.exit_status = exit_status;
+        (self.progress.exit_status, self.progress.is_final) = (exit_status, true);
         self.flush(clock)
     }
 

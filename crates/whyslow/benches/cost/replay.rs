@@ -54,7 +54,7 @@ pub fn throughput(rig: &mut Rig) -> Outcome {
     whyslow_record::keep_freed_memory();
     let origin_unix = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_nanos() as i64;
     let origin = spec.layout().decode(&records[0].1).unwrap().time;
-    let mut replay = Replay::new(Settings { origin, origin_unix, period: PERIOD, ticks: Ticks::Complete });
+    let mut replay = Replay::new(Settings { origin, origin_unix, period: PERIOD, ticks: Ticks::Complete, heap: false });
     // The recorder copies samples out of the rings on one thread, and unwinds them on another.
     let mut microseconds_per_sample = |passes| {
         let (mut copying, mut unwinding, before) = (Duration::ZERO, Duration::ZERO, replay.samples());

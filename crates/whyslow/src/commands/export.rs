@@ -32,7 +32,11 @@ pub struct Args {
 fn write(analysis: &Analysis<'_>, format: Format, out: impl Write) -> io::Result<()> {
     let mut out = BufWriter::new(out);
     // Waits have lengths of their own, so those are counted in microseconds.
-    let count = |cost: &Cost| if analysis.weight() == Weight::Cpu { cost.samples } else { (cost.weight + 500) / 1000 };
+    let count = |cost: &Cost| match analysis.weight() {
+        Weight::Cpu => cost.samples,
+        Weight::Wait | Weight::Wall => (cost.weight + 500) / 1000,
+        Weight::Bytes => cost.weight,
+    };
     match format {
         Format::Folded => {
             folded::write(&analysis.names, analysis.costs.iter().map(|(stack, cost)| (stack, count(cost))), &mut out)?

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::ArgGroup;
 use whyslow_analyze::{Analysis, Query};
+use whyslow_profile::HeapMode;
 use whyslow_record::{Ending, Error, Options, Recorded, Session, Target};
 
 use crate::args::{DEFAULT_FILE, seconds};
@@ -14,6 +15,12 @@ use crate::progress::Progress;
 use crate::text::{self, Page, units};
 use crate::watchdog::Watchdog;
 use crate::{RECORDER_FAILED, complain, views};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Heap {
+    Sampled,
+    Exact,
+}
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("target").required(true))]
@@ -42,6 +49,9 @@ pub struct Args {
     /// Get whole stacks beyond 64 KB, by stopping threads briefly
     #[arg(long, conflicts_with = "system")]
     deep_stacks: bool,
+    /// Record allocations too: a sample of the bytes, or with =exact every call
+    #[arg(long, value_enum, value_name = "MODE", ignore_case = true, num_args = 0..=1, require_equals = true, default_missing_value = "sampled")]
+    heap: Option<Heap>,
     /// Leave source lines out of the recording
     #[arg(long)]
     no_source: bool,
@@ -64,6 +74,7 @@ impl Args {
             duration: self.duration,
             rate: self.rate,
             deep_stacks: self.deep_stacks,
+            heap: self.heap.map(|heap| if matches!(heap, Heap::Exact) { HeapMode::Exact } else { HeapMode::Sampled }),
             source: !self.no_source,
         }
     }

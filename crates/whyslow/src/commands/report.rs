@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
-use whyslow_analyze::{Analysis, Weight};
+use whyslow_analyze::Analysis;
 
 use crate::args::{Input, nanos, seconds};
 use crate::output::Format;
@@ -36,9 +36,7 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut query = args.input.query()?;
-    if args.view.is_some_and(View::is_about_waits) {
-        query.weight = Weight::Wait;
-    }
+    query.weight = args.view.and_then(View::weight).unwrap_or(query.weight);
     let profile = super::load(&args.input.file)?;
     let analysis = Analysis::new(&profile, &query)?;
     let min_share = args.min_percent.unwrap_or(if args.format == Format::Text { 1.0 } else { 0.0 }) / 100.0;

@@ -2,6 +2,7 @@
 
 mod columns;
 mod flat;
+mod heap;
 mod overview;
 mod threads;
 mod trees;
@@ -12,7 +13,7 @@ use std::io::Write;
 pub use overview::overview;
 use serde::Serialize;
 pub use waits::deadlocks;
-use whyslow_analyze::{Analysis, views};
+use whyslow_analyze::{Analysis, Weight, views};
 
 use crate::output::{self, Format};
 use crate::text::{Page, units};
@@ -20,7 +21,7 @@ use crate::text::{Page, units};
 /// Rows of a flat view, and of a tree, when text has no `--limit`.
 const SCREENFUL: usize = 30;
 const TREE_ROWS: usize = 200;
-/// The most that `cores` divides the time into.
+/// The most that a view over time divides the time into.
 const MAX_STRETCHES: usize = 10_000;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -49,11 +50,22 @@ pub enum View {
     Stalls,
     /// Threads blocked for good on locks
     Deadlocks,
+    /// Allocations by line and type; needs --heap
+    Heap,
+    /// The live heap and resident memory over time; needs --heap
+    Footprint,
 }
 
 impl View {
-    pub fn is_about_waits(self) -> bool {
-        matches!(self, Self::Threads | Self::Cores | Self::Waits | Self::Locks | Self::Stalls | Self::Deadlocks)
+    /// What the view is about, if `--weight` does not choose that.
+    pub fn weight(self) -> Option<Weight> {
+        match self {
+            Self::Hotspots | Self::Own | Self::Lines | Self::Tree | Self::Callers | Self::Modules => None,
+            Self::Threads | Self::Cores | Self::Waits | Self::Locks | Self::Stalls | Self::Deadlocks => {
+                Some(Weight::Wait)
+            }
+            Self::Heap | Self::Footprint => Some(Weight::Bytes),
+        }
     }
 }
 
@@ -66,6 +78,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    fn stretches(&self) -> usize {
+        self.limit.unwrap_or(if self.format == Format::Text { 20 } else { 100 }).min(MAX_STRETCHES)
+    }
+
     fn stalls(&self, analysis: &Analysis<'_>) -> Vec<views::stalls::Row> {
         views::stalls::rows(analysis, self.stall_threshold.unwrap_or(views::stalls::DEFAULT_THRESHOLD))
     }
@@ -130,9 +146,10 @@ pub fn write(
         View::Callers => printer.print(&views::callers::rows(analysis, settings.min_share), TREE_ROWS, trees::callers),
         View::Modules => printer.print(&views::modules::rows(analysis), SCREENFUL, flat::modules),
         View::Threads => printer.print(&views::threads::rows(analysis), SCREENFUL, threads::threads),
-        View::Cores => {
-            let stretches = settings.limit.unwrap_or(if settings.format == Format::Text { 20 } else { 100 });
-            printer.print(&views::cores::rows(analysis, stretches.min(MAX_STRETCHES)), SCREENFUL, threads::cores)
+        View::Cores => printer.print(&views::cores::rows(analysis, settings.stretches()), SCREENFUL, threads::cores),
+        View::Heap => printer.print(&views::heap::rows(analysis), SCREENFUL, heap::heap),
+        View::Footprint => {
+            printer.print(&views::footprint::rows(analysis, settings.stretches()), SCREENFUL, heap::footprint)
         }
         View::Waits => printer.print(&views::waits::rows(analysis), SCREENFUL, waits::waits),
         View::Locks => printer.print(&views::locks::rows(analysis), SCREENFUL / 2, waits::locks),

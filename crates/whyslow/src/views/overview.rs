@@ -1,6 +1,6 @@
 //! What `run` prints, and the lines around every other view.
 
-use whyslow_analyze::views::{cores, deadlocks, hotspots, locks, own, threads, waits};
+use whyslow_analyze::views::{cores, deadlocks, heap, hotspots, locks, own, threads, waits};
 use whyslow_analyze::{Analysis, Code, Reason, Summary, Weight};
 use whyslow_profile::{Scope, Source};
 
@@ -114,12 +114,19 @@ pub fn overview(analysis: &Analysis<'_>, settings: &Settings, page: &mut Page) {
         Weight::Cpu => "Hottest functions",
         Weight::Wait => "Functions by time blocked",
         Weight::Wall => "Functions by wall time",
+        Weight::Bytes => "Functions by bytes allocated",
     };
     section(page, Some(heading), &functions, flat::hotspots);
     // Without lines or calls into libraries, this would only repeat the table above.
     let adds_something = |row: &&own::Row| row.place.line.is_some() || row.mostly_in.is_some();
     if lines.iter().filter(adds_something).map(|row| row.figures.self_share).sum::<f64>() >= WORTH_A_TABLE {
         section(page, Some("Your code, with the library and kernel time that it causes"), &lines, flat::own);
+    }
+    let allocations = heap::rows(analysis);
+    if !allocations.is_empty() {
+        page.blank();
+        page.heading("Heap");
+        super::heap::overview(&allocations, limit.unwrap_or(LINES), page);
     }
     wall_time(analysis, &summary, settings, page);
     footer(&analysis.warnings(&summary), page);

@@ -30,16 +30,17 @@ fn scale(rows: &[cores::Row]) -> f64 {
     rows.iter().map(|row| row.usable_cores.unwrap_or(row.busy_cores)).fold(f64::MIN_POSITIVE, f64::max)
 }
 
+pub fn bar(share: f64, room: usize) -> String {
+    let filled = ((share * room as f64).round() as usize).min(room);
+    "█".repeat(filled) + &"·".repeat(room - filled)
+}
+
 pub fn cores(rows: &[cores::Row], page: &mut Page) {
     let (room, scale) = (page.width().saturating_sub(32).min(50), scale(rows));
-    let bar = |row: &cores::Row| {
-        let filled = ((row.busy_cores / scale * room as f64).round() as usize).min(room);
-        "█".repeat(filled) + &"·".repeat(room - filled)
-    };
     page.table([
         Column::new("from", Kind::Number, rows, |row| units::time(row.start_ns)),
         Column::new("busy", Kind::Number, rows, |row| format!("{:.2}", row.busy_cores)),
-        Column::new("of the usable cores", Kind::Text, rows, bar),
+        Column::new("of the usable cores", Kind::Text, rows, |row| bar(row.busy_cores / scale, room)),
         Column::new("queued", Kind::Number, rows, |row| {
             if row.queued_threads < 0.005 { String::new() } else { format!("{:.2}", row.queued_threads) }
         }),

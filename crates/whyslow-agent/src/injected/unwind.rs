@@ -1,0 +1,149 @@
+//! Walks the calling thread's own stack, by rules that are worked out once for each return address.
+
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use super::arch;
+use super::cfi::{self, Rule};
+use super::next::Next;
+use crate::protocol::MAX_FRAMES;
+
+/// No real frame is larger. Reading further could leave the stack.
+const MAX_FRAME_BYTES: usize = 8 << 20;
+
+/// Each entry has an address's high 31 bits and its packed rule. The entry's position gives the rest of the address.
+static RULES: [AtomicU64; 1 << 16] = [const { AtomicU64::new(0) }; 1 << 16];
+/// The search tables of the modules that stacks have been in.
+static MODULES: [AtomicUsize; 256] = [const { AtomicUsize::new(0) }; 256];
+/// Goes up when code is unloaded, so that the same addresses then make another hash.
+static GENERATION: AtomicU64 = AtomicU64::new(0);
+
+/// glibc's, from 2.35. Unlike `dl_iterate_phdr` it takes no lock, so it is safe after a fork.
+static FIND_OBJECT: Next = Next::new(c"_dl_find_object");
+static HAS_FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
+
+#[repr(C)]
+struct ProgramHeader {
+    kind: u32,
+    _flags_and_offset: [u32; 3],
+    address: usize,
+    _physical_and_file_size: [usize; 2],
+    size: usize,
+    _alignment: usize,
+}
+
+#[repr(C)]
+struct Loaded {
+    bias: usize,
+    _name: usize,
+    headers: *const ProgramHeader,
+    count: u16,
+}
+
+unsafe extern "C" {
+    safe fn dl_iterate_phdr(
+        visit: extern "C" fn(&Loaded, usize, &mut [usize; 2]) -> c_int,
+        data: &mut [usize; 2],
+    ) -> c_int;
+    safe fn dlerror() -> *mut c_void;
+}
+
+pub fn prepare() {
+    // SAFETY: only the address is kept here.
+    match unsafe { FIND_OBJECT.get::<usize>() } {
+        Some(address) => HAS_FIND_OBJECT.store(address, Relaxed),
+        None => drop(dlerror()),
+    }
+}
+
+extern "C" fn visit(loaded: &Loaded, _: usize, [address, table]: &mut [usize; 2]) -> c_int {
+    const LOAD: u32 = 1;
+    const SEARCH_TABLE: u32 = 0x6474_e550;
+    // SAFETY: the loader passes this many headers.
+    let headers = unsafe { core::slice::from_raw_parts(loaded.headers, loaded.count.into()) };
+    let start = |header: &ProgramHeader| loaded.bias.wrapping_add(header.address);
+    let is_here = headers.iter().any(|header| header.kind == LOAD && address.wrapping_sub(start(header)) < header.size);
+    *table = headers.iter().find(|header| is_here && header.kind == SEARCH_TABLE).map_or(0, start);
+    is_here.into()
+}
+
+/// The address of the `.eh_frame_hdr` of the module that has `address`, or 0.
+fn search_table(address: usize) -> usize {
+    // SAFETY: it is 0, or the address of `_dl_find_object`, which fills in twelve words.
+    match unsafe {
+        core::mem::transmute::<usize, Option<extern "C" fn(usize, &mut [usize; 12]) -> c_int>>(
+            HAS_FIND_OBJECT.load(Relaxed),
+        )
+    } {
+        Some(find) => {
+            let mut found = [0; 12];
+            if find(address, &mut found) == 0 { found[4] } else { 0 }
+        }
+        None => {
+            let mut query = [address, 0];
+            dl_iterate_phdr(visit, &mut query);
+            query[1]
+        }
+    }
+}
+
+pub fn forget_code() {
+    GENERATION.fetch_add(1, Relaxed);
+    RULES.iter().filter(|rule| rule.load(Relaxed) != 0).for_each(|rule| rule.store(0, Relaxed));
+    MODULES.iter().for_each(|module| module.store(0, Relaxed));
+}
+
+pub struct Trace {
+    pub hash: u64,
+    pub depth: usize,
+    pub is_complete: bool,
+    pub has_new_code: bool,
+}
+
+#[cold]
+fn work_out(address: usize, entry: &AtomicU64, trace: &mut Trace) -> u64 {
+    let table = search_table(address);
+    trace.has_new_code |= MODULES[(table >> 12) % MODULES.len()].swap(table, Relaxed) != table;
+    // SAFETY: the module is loaded, since one of its functions is on this stack.
+    let rule = if table == 0 { None } else { unsafe { cfi::rule(table, address) } };
+    let packed = (address as u64 >> 16) << Rule::BITS | rule.unwrap_or(Rule::Unknown).pack();
+    entry.store(packed, Relaxed);
+    packed
+}
+
+/// Passes each return address to `frame` with its depth, innermost first.
+#[inline(always)]
+pub fn trace(mut frame: impl FnMut(usize, usize)) -> Trace {
+    let (mut pc, mut sp, mut fp) = arch::position();
+    let mut trace = Trace { hash: GENERATION.load(Relaxed) + 1, depth: 0, is_complete: false, has_new_code: false };
+    while trace.depth < MAX_FRAMES {
+        let address = pc - usize::from(trace.depth > 0);
+        let entry = &RULES[(address ^ address >> 16) % RULES.len()];
+        let packed = Some(entry.load(Relaxed)).filter(|packed| packed >> Rule::BITS == address as u64 >> 16);
+        let read = |slot: usize| {
+            // SAFETY: the module's own tables say that the slot is in this live frame, as exceptions rely on too.
+            (slot.wrapping_sub(sp) < MAX_FRAME_BYTES && slot.is_multiple_of(8))
+                .then(|| unsafe { (slot as *const usize).read_volatile() })
+        };
+        let (cfa, fp_slot) = match Rule::unpack(packed.unwrap_or_else(|| work_out(address, entry, &mut trace))) {
+            Rule::Offset { from_fp, bytes, fp_below } => {
+                let cfa = if from_fp { fp } else { sp }.wrapping_add(bytes);
+                (cfa, (fp_below != 0).then(|| cfa.wrapping_sub(fp_below)))
+            }
+            Rule::Realigned { below_fp } => (read(fp.wrapping_sub(below_fp)).unwrap_or(0), Some(fp)),
+            last @ (Rule::Outermost | Rule::Unknown) => {
+                trace.is_complete = matches!(last, Rule::Outermost);
+                break;
+            }
+        };
+        let (Some(caller @ 0x1_0000..), Some(caller_fp)) = (read(cfa.wrapping_sub(8)), fp_slot.map_or(Some(fp), read))
+        else {
+            break;
+        };
+        (pc, sp, fp) = (caller, cfa, caller_fp);
+        frame(trace.depth, pc);
+        trace.depth += 1;
+        trace.hash = (trace.hash.rotate_left(29) ^ pc as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+    trace
+}

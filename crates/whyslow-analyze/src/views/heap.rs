@@ -1,0 +1,100 @@
+//! Who allocates, what lives, and what is never freed.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use whyslow_profile::{HeapEntry, HeapFact, SiteId};
+
+use crate::{Analysis, Place};
+
+/// How many of the classes of lifetime count as short: those under 100 µs.
+const SHORT_LIFETIMES: usize = 3;
+
+/// What one line allocates of one type.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Row {
+    /// The innermost line of the user's own.
+    #[serde(flatten)]
+    pub place: Place,
+    /// The type that debug information gives, `mmap`, or a size class.
+    #[serde(rename = "type")]
+    pub allocated_type: String,
+    /// The number of allocations.
+    pub calls: u64,
+    /// Their bytes. A `realloc` counts as its whole new size.
+    pub bytes: u64,
+    /// What it held when its process's heap was largest. Unknown if the recording was cut short.
+    pub peak_bytes: Option<u64>,
+    /// What was still live when the process or the recording ended. Unknown likewise.
+    pub leaked_bytes: Option<u64>,
+    /// In how many blocks.
+    pub leaked_blocks: Option<u64>,
+    /// The blocks that were freed within 100 µs.
+    pub short_lived: u64,
+    /// The calls that resized a block.
+    pub reallocs: u64,
+    /// Their bytes.
+    pub realloc_bytes: u64,
+    /// Calls by size: each key is a power of two, and counts the sizes above half of it.
+    pub sizes: BTreeMap<u64, u64>,
+    /// Freed blocks by lifetime: under 1 µs, under 10 µs, and so on to 1 s or more.
+    pub lifetimes: [u64; 8],
+}
+
+impl Analysis<'_> {
+    /// The heap's entries that the filters keep, each with the position of its type in `types`.
+    pub(crate) fn heap_entries(&self, types: &mut indexmap::IndexSet<String>) -> Vec<(&HeapEntry, usize)> {
+        let (times, pattern) = (self.query.filter.times(), &self.query.allocated_type);
+        let mut known = FxHashMap::default();
+        let is_kept = |entry: &&HeapEntry| {
+            times.contains(&entry.time) && self.kept_threads[entry.site.thread] && self.kept_stacks[entry.site.stack]
+        };
+        let typed = self.profile.heap.iter().filter(is_kept).filter_map(|entry| {
+            let site = entry.site;
+            let position = known.entry((site.stack, site.size_class, site.is_mapping)).or_insert_with(|| {
+                let name = self.allocated_type(&site);
+                pattern.as_ref().is_none_or(|pattern| pattern.is_match(&name)).then(|| types.insert_full(name).0)
+            });
+            Some((entry, (*position)?))
+        });
+        typed.collect()
+    }
+}
+
+/// The lines, by bytes allocated.
+pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
+    let mut types = indexmap::IndexSet::new();
+    let mut groups: BTreeMap<(Option<SiteId>, usize), Row> = BTreeMap::new();
+    let known = analysis.profile.progress.is_final.then_some(0);
+    let add = |sum: &mut Option<u64>, more| *sum = sum.map(|sum| sum + more);
+    for (entry, allocated_type) in analysis.heap_entries(&mut types) {
+        let row = (groups.entry((analysis.ownership().site(&analysis.names, entry.site.stack), allocated_type)))
+            .or_insert_with(|| Row { peak_bytes: known, leaked_bytes: known, leaked_blocks: known, ..Row::default() });
+        match entry.fact {
+            HeapFact::Turnover(turnover) => {
+                row.calls += turnover.calls;
+                row.bytes += turnover.bytes;
+                row.reallocs += turnover.reallocs;
+                row.realloc_bytes += turnover.realloc_bytes;
+                *row.sizes.entry(1 << entry.site.size_class.min(63)).or_default() += turnover.calls;
+                row.lifetimes.iter_mut().zip(turnover.lifetimes).for_each(|(sum, more)| *sum += more);
+            }
+            HeapFact::AtPeak(bytes) => add(&mut row.peak_bytes, bytes),
+            HeapFact::NeverFreed { blocks, bytes } => {
+                add(&mut row.leaked_blocks, blocks);
+                add(&mut row.leaked_bytes, bytes);
+            }
+        }
+    }
+    let mut rows: Vec<Row> = (groups.into_iter())
+        .map(|((site, allocated_type), row)| Row {
+            place: site.map(|site| analysis.place(site)).unwrap_or_default(),
+            allocated_type: types[allocated_type].clone(),
+            short_lived: row.lifetimes[..SHORT_LIFETIMES].iter().sum(),
+            ..row
+        })
+        .collect();
+    rows.sort_by_key(|row| std::cmp::Reverse(row.bytes));
+    rows
+}
