@@ -38,7 +38,7 @@ pub const UNMAP: u8 = 6;
 pub const STACK: u8 = 7;
 /// The process has a new heap, after `fork` or `exec`.
 pub const HELLO: u8 = 8;
-/// Precedes a stack. If the argument is 1, the stack is in code that no earlier one was, and the thread waits until it is read.
+/// If the argument is 1, the next stack may be in code that no earlier one was, and the thread waits until this is read.
 pub const NEW_CODE: u8 = 9;
 
 /// Keeps what one side writes out of the cache line that the other side writes.

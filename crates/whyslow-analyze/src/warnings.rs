@@ -75,15 +75,9 @@ impl Analysis<'_> {
         let cut = self.share(self.costly_stacks().filter(is_cut).map(|(_, cost)| cost.weight).sum());
         let mode = match self.profile.meta.heap {
             None => Some("This recording has no allocations: record with --heap."),
-            Some(HeapMode::Sampled) if self.profile.heap.is_empty() => {
-                Some("No allocation was sampled. To see every call: --heap=exact")
-            }
             Some(HeapMode::Sampled) => Some(
                 "Allocations are sampled, so figures below a few megabytes are rough. To see every call: --heap=exact",
             ),
-            Some(HeapMode::Exact) if self.profile.heap.is_empty() => {
-                Some("No allocation was seen. A static or setuid program cannot load the agent that sees them.")
-            }
             Some(HeapMode::Exact) => None,
         };
         let cut = (cut >= NOTICEABLE && self.weight() == Weight::Bytes)

@@ -13,6 +13,8 @@ unsafe extern "C" {
 
 /// The most that one call writes.
 const MAX_WORDS: u64 = MAX_FRAMES as u64 + 16;
+/// How much is written between looks at how full the ring is.
+const CHECK_WORDS: u64 = RING_WORDS as u64 / 4;
 /// A recorder that reads nothing for this many waits of 20 ms is stopped, or dead and not yet reaped.
 const PATIENCE: u32 = 100;
 
@@ -30,7 +32,7 @@ pub struct Thread {
     /// The process in which `ring` was claimed.
     pid: Cell<u32>,
     ring: Cell<Option<(&'static Control, &'static Ring)>>,
-    /// How far the ring is known to have room.
+    /// How far the ring can be written without another look at the reader.
     limit: Cell<u64>,
 }
 
@@ -128,12 +130,23 @@ impl Thread {
                 }
                 writer.wait_for(needed)?;
             }
-            self.limit.set(control.tail.0.load(Acquire) + RING_WORDS as u64);
+            // The recorder is woken while there is still room, so that both sides keep working.
+            let tail = control.tail.0.load(Acquire);
+            if writer.head - tail > CHECK_WORDS {
+                process::ring_doorbell(shared);
+            }
+            self.limit.set((tail + RING_WORDS as u64).min(writer.head + MAX_WORDS + CHECK_WORDS));
         }
         if is_new {
             IS_SAMPLING.store(shared.sampling_bytes.load(Relaxed) != 0, Relaxed);
             writer.push(event::HELLO, 0, now(), 0);
+            // A child has its parent's code, but the recorder may not know whose child it is.
+            let must_wait = shared.needs_new_code.load(Relaxed) != 0;
+            writer.push(event::NEW_CODE, must_wait.into(), now(), 0);
             writer.publish();
+            if must_wait {
+                writer.wait_for(writer.head)?;
+            }
         }
         Some(writer)
     }

@@ -1,6 +1,7 @@
 //! One process's heap. It holds the live blocks and a sum for each site, and nothing for an event that is over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasherDefault, Hasher};
 
 use rustc_hash::FxHashMap;
 use whyslow_profile::{HeapFact, Turnover};
@@ -25,6 +26,27 @@ impl Block {
     }
 }
 
+/// Keeps the blocks of one page close together in the table. Programs allocate and free neighbours in a row, and with
+/// millions of live blocks each would otherwise miss the cache.
+#[derive(Default)]
+struct NearbyHasher(u64);
+
+impl Hasher for NearbyHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.iter().fold(self.0, |address, &byte| address.rotate_left(8) ^ u64::from(byte));
+    }
+
+    fn write_u64(&mut self, address: u64) {
+        self.0 = address;
+    }
+
+    /// The table takes a position from the low bits, and a tag from the highest seven.
+    fn finish(&self) -> u64 {
+        let scatter = |value: u64| value.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        ((scatter(self.0 >> 12) >> 24) + (self.0 & 0xfff) / 16) | scatter(self.0) >> 57 << 57
+    }
+}
+
 struct Site {
     origin: Origin,
     turnover: Turnover,
@@ -35,9 +57,17 @@ struct Site {
     peak: u64,
 }
 
+impl Site {
+    /// The count of the blocks that live as long as this one, if it is freed at `time`.
+    fn lifetime(&mut self, block: Block, time: u64) -> &mut u64 {
+        let decade = (time.saturating_sub(block.time) / 100).checked_ilog10().unwrap_or(0);
+        &mut self.turnover.lifetimes[decade.min(7) as usize]
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Ledger {
-    blocks: FxHashMap<u64, Block>,
+    blocks: HashMap<u64, Block, BuildHasherDefault<NearbyHasher>>,
     mappings: BTreeMap<u64, Block>,
     sites: Vec<Site>,
     site_numbers: FxHashMap<Origin, u32>,
@@ -83,8 +113,7 @@ impl Ledger {
         self.live -= block.bytes();
         let site = self.site(block.site);
         site.live -= block.bytes();
-        let decade = (time.saturating_sub(block.time) / 100).checked_ilog10().unwrap_or(0);
-        &mut site.turnover.lifetimes[decade.min(7) as usize]
+        site.lifetime(block, time)
     }
 
     #[inline]
@@ -136,9 +165,8 @@ impl Ledger {
     /// Undoes a free that was made at `freed`.
     pub(super) fn restore(&mut self, address: u64, block: Block, freed: u64) {
         if (block.site as usize) < self.sites.len() {
-            self.hold(block, freed);
-            let lifetimes = self.let_go(block, freed);
-            *lifetimes = lifetimes.saturating_sub(block.count());
+            let count = self.site(block.site).lifetime(block, freed);
+            *count = count.saturating_sub(block.count());
             self.hold(block, freed);
             self.blocks.insert(address, block);
         }

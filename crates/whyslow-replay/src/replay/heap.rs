@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use whyslow_binary::Image;
-use whyslow_perf::Task;
+use whyslow_perf::{Mapping, Task};
 use whyslow_profile::{HeapEntry, HeapSite, MemoryLevel, ModuleId, ModuleKind, Nanos, ProcessId, StackId, ThreadId};
 
 use super::Replay;
@@ -56,6 +56,18 @@ impl Replay {
         if self.settings.heap && self.heap.checked.insert(module) {
             let note = self.images.table(module).and_then(|table| what_is_unseen(table.image()));
             note.into_iter().for_each(|note| self.builder.note(note));
+        }
+    }
+
+    /// Where `exec` is not seen in time, a program without a dynamic linker is known not to have the agent.
+    pub(super) fn check_for_linker(&mut self, task: Task, mappings: &[Mapping]) {
+        let is_linker = |mapping: &Mapping| {
+            mapping.path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(b"ld"))
+        };
+        if mappings.iter().any(is_linker) {
+            self.heap.silent.remove(&task.pid);
+        } else if self.settings.heap && mappings.iter().any(|mapping| mapping.path == b"[vdso]") {
+            self.heap.silent.insert(task.pid);
         }
     }
 

@@ -108,6 +108,7 @@ impl Replay {
             What::Maps(mappings) => {
                 tasks.get(builder, task, time).1.space = Space::default();
                 self.map(task, &mappings, clock);
+                self.check_for_linker(task, &mappings);
             }
             What::SwitchIn(cpu) => self.switch_in(task, cpu, time),
             What::SwitchOut { preempted } => self.switch_out(task, preempted, time),

@@ -2,6 +2,7 @@
 //!
 //! `cargo bench -p whyslow` runs everything, and `cargo bench -p whyslow -- NAME…` some sections.
 
+mod heap;
 mod measure;
 mod recording;
 mod replay;
@@ -22,6 +23,7 @@ const SECTIONS: &[Section] = &[
     ("size", recording::file_size),
     ("answer", reporting::time_to_answer),
     ("replay", replay::throughput),
+    ("heap", heap::cost),
     ("scale", reporting::scale),
 ];
 

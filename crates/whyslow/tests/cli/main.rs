@@ -1,6 +1,7 @@
 //! Drives the built binary on real programs, as an ordinary user wherever the tests are started as root.
 
 mod files;
+mod heap;
 mod launch;
 mod rig;
 mod stacks;
@@ -34,8 +35,10 @@ fn trial((name, test): Test, source: Source) -> Trial {
 }
 
 fn main() {
-    let once = [files::ONCE, launch::ONCE, symbols::ONCE, terminal::ONCE].concat();
-    let by_each_source = [launch::EACH_SOURCE, stacks::EACH_SOURCE, symbols::EACH_SOURCE, waits::EACH_SOURCE].concat();
+    let once = [files::ONCE, heap::ONCE, launch::ONCE, symbols::ONCE, terminal::ONCE].concat();
+    let by_each_source =
+        [heap::EACH_SOURCE, launch::EACH_SOURCE, stacks::EACH_SOURCE, symbols::EACH_SOURCE, waits::EACH_SOURCE]
+            .concat();
     let trials = (by_each_source.into_iter().flat_map(|test| [trial(test, Source::Perf), trial(test, Source::Ptrace)]))
         .chain(once.into_iter().map(|test| trial(test, Source::Best)));
     // One at a time: a test's target and its recorder each want a core.
