@@ -28,13 +28,15 @@ FRAME void typed_pointer() { kept = std::make_unique<Node>().release(); }
 
 FRAME void typed_vector() {
     std::vector<Shot> shots(100);
-    kept = shots.data();
+    __asm__ volatile("" : : "r"(shots.data()) : "memory");
 }
 
 FRAME void resized() {
     kept = realloc(nullptr, 100);
     errno = 0;
-    require(realloc(kept, too_much) == nullptr && errno == ENOMEM, "a failing realloc");
+    void *refused = realloc(kept, too_much);
+    require(refused == nullptr && errno == ENOMEM, "a failing realloc");
+    free(refused);
     kept = realloc(malloc(7), 0);
 }
 

@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
-use nix::sys::signal::{kill, raise};
+use nix::sys::signal::{SigSet, Signal, kill, raise};
 use nix::unistd::{ForkResult, getpid, getppid};
 
 use crate::error::{Error, failed};
@@ -24,6 +24,8 @@ pub(crate) fn raise_shield(signals: &Signals) -> Result<(), Error> {
     // SAFETY: there is one thread, so the child can do anything that the parent could.
     let ForkResult::Parent { child: recorder } = unsafe { nix::unistd::fork() }.map_err(failed("fork"))? else {
         prctl::set_pdeathsig(SHIELD_DIED).map_err(failed("watch the parent process"))?;
+        // Ctrl-Z stops the shield, and a launched target. If it stopped us too, it could freeze a thread that we hold.
+        SigSet::from(Signal::SIGTSTP).thread_block().map_err(failed("block a signal"))?;
         if getppid() != shield {
             raise(SHIELD_DIED).map_err(failed("raise a signal"))?;
         }

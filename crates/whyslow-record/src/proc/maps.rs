@@ -1,7 +1,9 @@
 //! A process's mappings.
 
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use whyslow_perf::{FileKey, Mapping};
 
@@ -32,7 +34,12 @@ fn parse_line(line: &[u8]) -> Option<(Mapping, &[u8])> {
 impl Maps {
     /// The mappings of the process that has this thread, unless it has none.
     pub(crate) fn read(tid: u32) -> Option<Self> {
-        Some(Self::parse(&fs::read(format!("/proc/{tid}/maps")).ok()?)).filter(|maps| !maps.code.is_empty())
+        let mut file = File::open(format!("/proc/{tid}/maps")).ok()?;
+        let mut text = Vec::with_capacity(16 << 10);
+        file.read_to_end(&mut text).ok()?;
+        // The list just ends if the process exits or calls `exec` partway through, and then reads as empty.
+        let is_whole = file.read_at(&mut [0], 0).ok()? == 1;
+        Some(Self::parse(&text)).filter(|maps| is_whole && !maps.code.is_empty())
     }
 
     fn parse(text: &[u8]) -> Self {

@@ -38,7 +38,7 @@ pub fn headline(summary: &Summary, page: &mut Page) {
     });
 
     let source = match summary.source {
-        Source::PerfEvents => " by perf events",
+        Source::PerfEvents => " by perf events (timer)",
         Source::Ptrace => " by ptrace",
         Source::Unknown => "",
     };

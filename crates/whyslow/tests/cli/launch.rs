@@ -23,6 +23,7 @@ pub const EACH_SOURCE: &[Test] = tests![
     an_interrupt_reaches_the_target_and_the_report_still_comes,
     a_second_interrupt_stops_at_once,
     small_limits_still_record,
+    suspending_the_recorder_does_not_freeze_an_attached_target,
 ];
 
 pub const ONCE: &[Test] = tests![
@@ -155,6 +156,24 @@ fn a_second_interrupt_stops_at_once(rig: &mut Rig) -> Outcome {
     assert_eq!(recorder.status(), 130);
     let report = rig.report("");
     assert!(report.warns("unfinished") && report.figure("main", "total_share") > 0.9);
+    Ok(())
+}
+
+fn suspending_the_recorder_does_not_freeze_an_attached_target(rig: &mut Rig) -> Outcome {
+    skip_unless(rig.can("attach"), "attaching is not allowed")?;
+    rig.build("split.c", "");
+    let target = rig.start("exec ./split 600");
+    let recorder = rig.start(&format!("exec $W record --rate 20000 --pid {}", target.pid()));
+    wait_until("it records", || rig.path("profile.whyslow").exists());
+    let cpu_time = || fs::read_to_string(format!("/proc/{}/schedstat", target.pid())).unwrap();
+    for _ in 0..20 {
+        killpg(recorder.pid(), Signal::SIGTSTP).unwrap();
+        std::thread::sleep(Duration::from_millis(10));
+        let before = cpu_time();
+        wait_until("the target runs on", || cpu_time() != before);
+        killpg(recorder.pid(), Signal::SIGCONT).unwrap();
+        std::thread::sleep(Duration::from_millis(5));
+    }
     Ok(())
 }
 
