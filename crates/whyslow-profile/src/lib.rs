@@ -29,7 +29,7 @@ pub use ids::{
     EventId, FileId, FrameId, FunctionId, Id, InstanceId, LocationId, ModuleId, NameId, ProcessId, SiteId, StackId,
     Table, ThreadId, WaitId,
 };
-pub use meta::{Cache, Event, Machine, Meta, Progress, Scope, Source, Unit};
+pub use meta::{Cache, Event, Machine, MachineCost, Meta, Progress, Scope, Source, Unit};
 pub use names::{Name, Names, Site};
 pub use profile::{Invalid, Profile};
 pub use samples::{Basis, Sample};

@@ -105,6 +105,29 @@ pub struct Machine {
     pub usable_cores: Option<f64>,
     /// The first CPU's data caches.
     pub caches: Vec<Cache>,
+    /// What `whyslow machine` last measured here. Empty if it has not been run.
+    pub costs: Vec<MachineCost>,
+}
+
+/// What one kind of operation costs on a machine.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MachineCost {
+    /// The operation, such as `l1`, `l2`, `l3`, `ram`, `mispredict`, `syscall` or `page-fault`.
+    pub name: String,
+    /// The time that one takes.
+    pub latency_ns: Option<f64>,
+    /// The same in core cycles.
+    pub cycles: Option<f64>,
+    /// For a level of memory, the bytes that one thread reads from it in a second.
+    pub bytes_per_second: Option<f64>,
+}
+
+impl Machine {
+    /// The measured cost of the operation that has this name.
+    pub fn cost(&self, name: &str) -> Option<&MachineCost> {
+        self.costs.iter().find(|cost| cost.name == name)
+    }
 }
 
 /// One level of data cache.

@@ -89,6 +89,7 @@ pub(crate) fn describe(pid: u32) -> Machine {
         caches: (0..8)
             .filter_map(|index| cache(format!("/sys/devices/system/cpu/cpu0/cache/index{index}").as_ref()))
             .collect(),
+        costs: Vec::new(),
     }
 }
 

@@ -10,12 +10,12 @@ use regex::Regex;
 use whyslow_analyze::{Query, Weight};
 use whyslow_profile::{Filter, Selector};
 
-use crate::commands::{doctor, export, record, report};
+use crate::commands::{annotate, asm, doctor, export, machine, record, report};
 
 pub const DEFAULT_FILE: &str = "profile.whyslow";
 
 /// Names kept for commands to come. Some are programs too, and a script that ran those would break when they arrive.
-const RESERVED: [&str; 9] = ["annotate", "asm", "bench", "diff", "machine", "stat", "top", "track", "view"];
+const RESERVED: [&str; 6] = ["bench", "diff", "stat", "top", "track", "view"];
 
 #[derive(Parser)]
 #[command(
@@ -39,8 +39,14 @@ pub enum Command {
     Record(record::Args),
     /// Print a view of a recording
     Report(report::Args),
+    /// Show a function's source and instructions, and which of them is slow
+    Annotate(annotate::Args),
     /// Write a recording in another tool's format
     Export(export::Args),
+    /// Measure the latency and throughput of instructions
+    Asm(asm::Args),
+    /// Measure what caches, locks, system calls and disks cost on this machine
+    Machine(machine::Args),
     /// Show what works on this machine, and how to allow the rest
     Doctor(doctor::Args),
 }

@@ -37,6 +37,9 @@ fn main() -> ExitCode {
         Command::Run(args) => return commands::record::run(args, true).into(),
         Command::Record(args) => return commands::record::run(args, false).into(),
         Command::Report(args) => commands::report::run(&args),
+        Command::Annotate(args) => commands::annotate::run(&args),
+        Command::Asm(args) => commands::asm::run(&args),
+        Command::Machine(args) => commands::machine::run(&args),
         Command::Export(args) => commands::export::run(&args),
         Command::Doctor(args) => commands::doctor::run(&args),
     };

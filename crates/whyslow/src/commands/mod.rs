@@ -1,7 +1,10 @@
 //! One module for each command.
 
+pub mod annotate;
+pub mod asm;
 pub mod doctor;
 pub mod export;
+pub mod machine;
 pub mod record;
 pub mod report;
 

@@ -1,7 +1,9 @@
 //! Drives the built binary on real programs, as an ordinary user wherever the tests are started as root.
 
+mod blame;
 mod files;
 mod heap;
+mod lab;
 mod launch;
 mod rig;
 mod stacks;
@@ -35,7 +37,7 @@ fn trial((name, test): Test, source: Source) -> Trial {
 }
 
 fn main() {
-    let once = [files::ONCE, heap::ONCE, launch::ONCE, symbols::ONCE, terminal::ONCE].concat();
+    let once = [blame::ONCE, files::ONCE, heap::ONCE, lab::ONCE, launch::ONCE, symbols::ONCE, terminal::ONCE].concat();
     let by_each_source =
         [heap::EACH_SOURCE, launch::EACH_SOURCE, stacks::EACH_SOURCE, symbols::EACH_SOURCE, waits::EACH_SOURCE]
             .concat();

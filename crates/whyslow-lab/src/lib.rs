@@ -1,0 +1,1 @@
+//! Experiments on this machine. Nothing here prints.

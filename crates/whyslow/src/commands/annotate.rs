@@ -1,0 +1,8 @@
+//! `annotate`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: &Args) -> anyhow::Result<()> {
+    anyhow::bail!("this version has no `annotate` command")
+}
