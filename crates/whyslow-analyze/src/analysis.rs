@@ -10,6 +10,7 @@ use whyslow_profile::{
     Unit,
 };
 
+use crate::blame::Evidence;
 use crate::doing::SampleIndex;
 use crate::own::Ownership;
 use crate::waiting::Waiting;
@@ -104,6 +105,7 @@ pub struct Analysis<'a> {
     ownership: OnceCell<Ownership>,
     waiting: OnceCell<Waiting<'a>>,
     sample_index: OnceCell<SampleIndex>,
+    evidence: OnceCell<Evidence<'a>>,
 }
 
 impl<'a> Analysis<'a> {
@@ -141,6 +143,7 @@ impl<'a> Analysis<'a> {
             ownership: OnceCell::new(),
             waiting: OnceCell::new(),
             sample_index: OnceCell::new(),
+            evidence: OnceCell::new(),
             names,
         };
         analysis.costs = analysis.weigh();
@@ -220,6 +223,10 @@ impl<'a> Analysis<'a> {
 
     pub(crate) fn sample_index(&self) -> &SampleIndex {
         self.sample_index.get_or_init(|| SampleIndex::new(self.profile))
+    }
+
+    pub(crate) fn evidence(&self) -> &Evidence<'a> {
+        self.evidence.get_or_init(|| Evidence::new(self.profile, self.samples().filter(|it| it.event == self.event)))
     }
 
     pub(crate) fn usable_cores(&self) -> Option<f64> {

@@ -2,17 +2,20 @@
 #![forbid(unsafe_code)]
 
 mod analysis;
+mod blame;
 mod cost;
 mod doing;
 mod own;
 mod summary;
 mod totals;
 mod types;
+pub mod units;
 pub mod views;
 mod waiting;
 mod warnings;
 
 pub use analysis::{Analysis, Query, QueryError, Weight};
+pub use blame::{Cause, Pattern, Reach, Sharing, correct_skid};
 pub use cost::{Certainty, Cost, Figures, Place};
 pub use own::Code;
 pub use summary::Summary;

@@ -152,7 +152,7 @@ impl Image {
     }
 
     /// The bytes at `addresses`, if the file has them all.
-    pub(crate) fn bytes_at(&self, addresses: &Range<u64>) -> Option<&[u8]> {
+    pub fn bytes_at(&self, addresses: &Range<u64>) -> Option<&[u8]> {
         self.bytes_from(addresses.start).get(..addresses.end.checked_sub(addresses.start)? as usize)
     }
 

@@ -1,10 +1,12 @@
-//! What can be learnt from an ELF file: how to unwind its frames, and the names and lines of its addresses.
+//! What can be learnt from an ELF file: how to unwind its frames, the names and lines of its addresses, and what its
+//! instructions do.
 //!
 //! Nothing here touches a live process. What depends on the instruction set is in [`arch`].
 
 mod bytes;
 mod debug_files;
 mod image;
+pub mod instruction;
 pub mod symbols;
 pub mod unwind;
 pub mod x86_64;

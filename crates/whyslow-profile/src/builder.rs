@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
-    Chunk, Frame, FrameId, HeapEntry, Id, Invalid, MemoryLevel, Meta, Module, ModuleId, Process, ProcessId, Profile,
+    Chunk, Frame, FrameId, HeapEntry, Id, Invalid, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId, Profile,
     Sample, Span, StackEnd, StackId, Stacks, Table, Thread, ThreadId, Wait, WaitId,
 };
 
@@ -77,6 +77,7 @@ pub struct Builder {
     processes: Tracked<ProcessId, Process>,
     threads: Tracked<ThreadId, Thread>,
     samples: Vec<Sample>,
+    operands: Vec<Operand>,
     waits: Interned<Wait>,
     spans: Vec<(ThreadId, Span)>,
     heap: Vec<HeapEntry>,
@@ -140,6 +141,11 @@ impl Builder {
     /// Adds a sample.
     pub fn sample(&mut self, sample: Sample) {
         self.samples.push(sample);
+    }
+
+    /// Adds an address that an instruction used.
+    pub fn operand(&mut self, operand: Operand) {
+        self.operands.push(operand);
     }
 
     /// The id of a wait.
@@ -211,6 +217,8 @@ impl Builder {
         in_chunks(&mut chunks, self.processes.take(), Chunk::Processes);
         in_chunks(&mut chunks, self.threads.take(), Chunk::Threads);
         in_chunks(&mut chunks, std::mem::take(&mut self.samples), Chunk::Samples);
+        self.operands.sort_unstable();
+        in_chunks(&mut chunks, std::mem::take(&mut self.operands), Chunk::Operands);
         in_chunks(&mut chunks, self.waits.take(), Chunk::Waits);
         self.spans.sort_by_key(|&(thread, _)| thread);
         in_chunks(&mut chunks, std::mem::take(&mut self.spans), Chunk::Spans);

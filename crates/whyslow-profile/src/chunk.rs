@@ -1,7 +1,7 @@
 //! The pieces that a profile is built from.
 
 use crate::{
-    Frame, FrameId, HeapEntry, MemoryLevel, Meta, Module, ModuleId, Process, ProcessId, Progress, Sample, SourceFile,
+    Frame, FrameId, HeapEntry, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId, Progress, Sample, SourceFile,
     Span, StackId, Symbols, Thread, ThreadId, Wait,
 };
 
@@ -26,6 +26,8 @@ pub enum Chunk {
     Threads(Vec<(ThreadId, Thread)>),
     /// More samples.
     Samples(Vec<Sample>),
+    /// More addresses that instructions used.
+    Operands(Vec<Operand>),
     /// The next waits.
     Waits(Vec<Wait>),
     /// The next spans of some threads.

@@ -12,6 +12,7 @@ mod heap;
 mod ids;
 mod meta;
 mod names;
+mod operands;
 mod profile;
 mod samples;
 mod spans;
@@ -31,6 +32,7 @@ pub use ids::{
 };
 pub use meta::{Cache, Event, Machine, MachineCost, Meta, Progress, Scope, Source, Unit};
 pub use names::{Name, Names, Site};
+pub use operands::Operand;
 pub use profile::{Invalid, Profile};
 pub use samples::{Basis, Sample};
 pub use spans::Span;

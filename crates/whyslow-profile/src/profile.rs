@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Chunk, Frame, FrameId, HeapEntry, HeapFact, Id, MemoryLevel, Meta, Module, ModuleId, Process, ProcessId, Progress,
-    Sample, Span, Stacks, Symbols, Table, Thread, ThreadId, Wait, WaitId,
+    Chunk, Frame, FrameId, HeapEntry, HeapFact, Id, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId, Progress,
+    Sample, Span, StackId, Stacks, Symbols, Table, Thread, ThreadId, Wait, WaitId,
 };
 
 /// A chunk contradicts the profile that it was meant for.
@@ -35,6 +35,10 @@ pub struct Profile {
     pub threads: Table<ThreadId, Thread>,
     /// The samples.
     pub samples: Vec<Sample>,
+    /// For a stack whose samples were moved there from another because of skid, that other. It is never stored.
+    pub sampled_at: BTreeMap<StackId, StackId>,
+    /// Addresses that hot instructions used.
+    pub operands: Vec<Operand>,
     /// What threads were seen blocked on.
     pub waits: Table<WaitId, Wait>,
     /// Each thread's life, in order of time.
@@ -109,6 +113,11 @@ impl Profile {
                     self.count(sample.weight)?;
                 }
                 self.samples.extend(samples);
+            }
+            Chunk::Operands(operands) => {
+                let known = |it: &Operand| self.threads.has(it.thread) && self.modules.has(it.instruction.0);
+                require(operands.iter().all(known), "an operand has an unknown thread or module")?;
+                self.operands.extend(operands);
             }
             Chunk::Waits(waits) => {
                 let known = |wait: &Wait| {

@@ -7,6 +7,7 @@ mod images;
 mod kernel_time;
 mod life;
 mod observation;
+mod operands;
 mod queue;
 mod replay;
 mod space;

@@ -111,7 +111,7 @@ impl Walker {
 
     fn function(&mut self, builder: &Builder, images: &Images, frame: FrameId) -> Option<(ModuleId, u64)> {
         *self.functions.entry(frame).or_insert_with(|| match *builder.frame_at(frame) {
-            Frame::Code { module, address } => Some((module, images.table(module)?.function_start(address)?)),
+            Frame::Code { module, address } => Some((module, images.table(module)?.function(address)?.start)),
             Frame::Named(_) => None,
         })
     }

@@ -1,5 +1,6 @@
 //! One module for each view. Each has a `Row`, and a function `rows` that gives the most important first.
 
+pub mod annotate;
 pub mod callers;
 pub mod cores;
 pub mod deadlocks;

@@ -92,9 +92,9 @@ impl UnwindTable {
         &self.image
     }
 
-    /// The first address of the function at `address`, where the tables tell.
-    pub fn function_start(&self, address: u64) -> Option<u64> {
-        Some(self.cfi.function(self.intact_image()?, address)?.start)
+    /// The bounds of the function at `address`, where the tables tell.
+    pub fn function(&self, address: u64) -> Option<std::ops::Range<u64>> {
+        self.cfi.function(self.intact_image()?, address)
     }
 
     /// Whether `address` is in the code that a process starts at.

@@ -1,12 +1,19 @@
 //! What depends on x86-64.
 
 mod code;
+mod costs;
+mod decode;
+mod evaluate;
+mod probe;
 mod registers;
 mod signal;
 
 pub(crate) use code::{
     Call, FrameSize, MAX_CALL_BYTES, call_ending, frame_size, instruction_lengths, rule_on_entry, stub_slots,
 };
+pub use costs::core;
+pub use decode::{instructions, texts};
+pub use probe::{Outline, Probe, Probes};
 pub use registers::{FP, PC, PERF_REGISTERS, REGISTERS, SP, from_perf, is_back_from_system_call};
 pub use signal::stack_behind_handler;
 pub(crate) use signal::{interrupted_registers, is_signal_return};

@@ -3,6 +3,7 @@
 //! `postcard` is not self-describing. Once a type is released, neither its number nor the layout of anything inside it
 //! may change: new data gets a new type.
 
+use crate::operands::OperandColumns;
 use crate::samples::SampleColumns;
 use crate::spans::SpanColumns;
 use crate::{Chunk, Id, ModuleId, Symbols};
@@ -23,6 +24,7 @@ const WAITS: u16 = 13;
 const SPANS: u16 = 14;
 const HEAP: u16 = 15;
 const MEMORY: u16 = 16;
+const OPERANDS: u16 = 17;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -74,6 +76,7 @@ pub(super) fn encode(chunk: &Chunk) -> Result<(u16, Vec<u8>), Failure> {
         Chunk::Spans(spans) => (SPANS, pack(&SpanColumns::new(spans))?),
         Chunk::Heap(entries) => (HEAP, pack(entries)?),
         Chunk::Memory(levels) => (MEMORY, pack(levels)?),
+        Chunk::Operands(operands) => (OPERANDS, pack(&OperandColumns::new(operands))?),
         Chunk::Source(files) => (SOURCE, pack(files)?),
         Chunk::End => (END, Vec::new()),
     })
@@ -108,6 +111,7 @@ pub(super) fn decode(kind: u16, bytes: &[u8]) -> Result<Option<Chunk>, Failure> 
         SPANS => Chunk::Spans(unpack::<SpanColumns>(bytes)?.rows().ok_or(RAGGED)?),
         HEAP => Chunk::Heap(unpack(bytes)?),
         MEMORY => Chunk::Memory(unpack(bytes)?),
+        OPERANDS => Chunk::Operands(unpack::<OperandColumns>(bytes)?.rows().ok_or(RAGGED)?),
         SOURCE => Chunk::Source(unpack(bytes)?),
         END => Chunk::End,
         _ => return Ok(None),

@@ -10,6 +10,7 @@ use whyslow_perf::{Mapping, Task};
 use whyslow_profile::{Basis, Builder, Chunk, EventId, Frame, Nanos, Progress, Sample, StackEnd, StackId, ThreadId};
 
 use crate::images::Images;
+use crate::operands::Operands;
 use crate::space::Space;
 use crate::stacks::Walker;
 use crate::symbolise::{self, Counts};
@@ -49,6 +50,7 @@ pub struct Replay {
     images: Images,
     tasks: Tasks,
     walker: Walker,
+    operands: Operands,
     heap: heap::HeapState,
     counts: Counts,
     progress: Progress,
@@ -75,6 +77,7 @@ impl Replay {
             images: Images::default(),
             tasks: Tasks::default(),
             walker: Walker::default(),
+            operands: Operands::default(),
             heap: heap::HeapState::default(),
             counts: Counts::default(),
             progress: Progress::default(),
@@ -126,6 +129,7 @@ impl Replay {
             What::Stop(periods, capture) => {
                 let (thread, user) = self.user_stack(task, &capture, time);
                 let stack = self.whole_stack(user, &capture);
+                self.keep_operands(task, &capture, time);
                 (0..periods).for_each(|_| self.sample(thread, stack, time, None, Basis::Interrupt));
             }
             What::FamilyTime(total) => {
@@ -214,10 +218,16 @@ impl Replay {
         if capture.in_kernel { self.walker.in_kernel(&mut self.builder, user, &capture.kernel_stack) } else { user }
     }
 
+    fn keep_operands(&mut self, task: Task, capture: &Capture, time: Nanos) {
+        let (thread, process) = self.tasks.get(&mut self.builder, task, time);
+        self.operands.add(&mut self.builder, &process.space, capture, (thread.id, time));
+    }
+
     fn tick(&mut self, task: Task, cpu: u16, capture: &Capture, time: Nanos) {
         let (thread, user) = self.user_stack(task, capture, time);
         let stack = self.whole_stack(user, capture);
         self.sample(thread, stack, time, Some(cpu), Basis::Interrupt);
+        self.keep_operands(task, capture, time);
         self.last_ticks.insert(cpu, time);
         if self.settings.ticks != Ticks::Complete && self.tasks.is_alive(task) {
             let thread = self.tasks.get(&mut self.builder, task, time).0;
@@ -265,6 +275,7 @@ impl Replay {
         }
         self.losses.retain(|(_, times)| times.end >= time);
         self.tasks.sweep(time);
+        self.operands.flush();
         self.progress.duration = time;
         let mut chunks = self.builder.take();
         chunks.push(Chunk::Progress(self.progress.clone()));

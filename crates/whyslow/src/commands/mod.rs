@@ -26,5 +26,6 @@ pub fn load(path: &Path) -> anyhow::Result<Profile> {
     };
     let mut profile = read.with_context(|| path.display().to_string())?;
     whyslow_replay::symbolise_unfinished(&mut profile)?;
+    whyslow_analyze::correct_skid(&mut profile);
     Ok(profile)
 }

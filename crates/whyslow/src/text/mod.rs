@@ -3,11 +3,11 @@
 mod page;
 mod shorten;
 mod table;
-pub mod units;
 
 pub use page::{Page, Tone};
 pub use shorten::short_name;
 pub use table::{Column, Kind};
+pub use whyslow_analyze::units;
 
 /// `text` with its control characters, and those that reorder text, spelled out.
 pub fn plain(text: &str) -> String {

@@ -88,6 +88,16 @@ impl Page {
         }
     }
 
+    /// One line in several tones, cut off at the edge of the page.
+    pub fn spans(&mut self, spans: &[(&str, Tone)]) {
+        let last = spans.iter().rposition(|(text, _)| !text.trim().is_empty()).map_or(0, |last| last + 1);
+        let paint = |(nth, &(text, tone)): (usize, &(&str, Tone))| {
+            self.paint(&plain(if nth + 1 == last { text.trim_end() } else { text }), tone)
+        };
+        let line: String = spans[..last].iter().enumerate().map(paint).collect();
+        self.push(&console::truncate_str(&line, self.width, "…"));
+    }
+
     pub fn line(&mut self, text: &str) {
         self.paragraph(("", Tone::Normal), text, Tone::Normal);
     }

@@ -8,7 +8,7 @@ use whyslow_profile::Unit;
 use crate::text::{Column, Kind, units};
 
 /// A path from the working directory, or else its last two parts.
-fn near_path(file: &str) -> String {
+pub fn near_path(file: &str) -> String {
     let path = Path::new(file);
     let here = std::env::current_dir().ok().filter(|here| here.parent().is_some());
     let relative = here.and_then(|here| Some(path.strip_prefix(here).ok()?.display().to_string()));

@@ -1,5 +1,7 @@
 //! Each view's rows, and how they look as text.
 
+mod annotation;
+mod arrows;
 mod columns;
 mod flat;
 mod heap;
@@ -10,6 +12,7 @@ mod waits;
 
 use std::io::Write;
 
+pub use annotation::annotation;
 pub use overview::overview;
 use serde::Serialize;
 pub use waits::deadlocks;

@@ -6,6 +6,7 @@ fn digits(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
+/// `1.50 ms`.
 pub fn time(nanos: u64) -> String {
     match nanos {
         0 => "0".into(),
@@ -16,6 +17,7 @@ pub fn time(nanos: u64) -> String {
     }
 }
 
+/// `12.0 kB`.
 pub fn bytes(bytes: u64) -> String {
     match bytes {
         0..1000 => format!("{bytes} B"),
@@ -25,6 +27,7 @@ pub fn bytes(bytes: u64) -> String {
     }
 }
 
+/// `1,234`.
 pub fn count(count: u64) -> String {
     if count < 1000 { count.to_string() } else { format!("{},{:03}", self::count(count / 1000), count % 1000) }
 }
@@ -49,6 +52,11 @@ pub fn percent(share: f64) -> String {
         99.95.. => "100%".into(),
         percent => format!("{percent:.1}%"),
     }
+}
+
+/// `12%`, for a sentence.
+pub fn whole_percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share.clamp(0.0, 1.0))
 }
 
 #[cfg(test)]

@@ -1,0 +1,135 @@
+//! Why an instruction is slow, in a word and a sentence.
+
+use serde::Serialize;
+use whyslow_binary::instruction::{Flow, Kind};
+
+use super::{Blame, Pattern, Reach, Sharing};
+use crate::units;
+
+/// An instruction gets a cause from this many samples, and this share of its function.
+const LEAST_SAMPLES: f64 = 10.0;
+const LEAST_SHARE: f64 = 0.02;
+
+/// Why an instruction is slow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    /// A division or a square root.
+    Divide,
+    /// Its data is not in the core's own caches.
+    CacheMiss,
+    /// The core often guesses its way wrongly.
+    BranchMispredict,
+    /// It is a step in a chain, which no width of core can overlap.
+    DependencyChain,
+    /// It is locked, or a fence.
+    Atomic,
+    /// It loads what a narrower store has just written.
+    StoreForward,
+    /// It is a program of many steps inside the core.
+    Microcode,
+}
+
+pub(crate) struct Verdict {
+    pub(crate) cause: Cause,
+    pub(crate) sentence: String,
+}
+
+fn miss(reach: &Reach, is_store: bool) -> String {
+    let verb = if is_store { "writes" } else { "reads" };
+    let extent = match (reach.footprint_bytes.map(units::bytes), reach.fits_in) {
+        (Some(bytes), Some("RAM")) => format!("about {bytes}, more than any cache holds"),
+        (Some(bytes), Some("L3")) => format!("about {bytes}, more than this core's own caches hold"),
+        (Some(bytes), _) => format!("about {bytes}, more than the nearest cache holds"),
+        (None, _) => "addresses that the samples do not show, so the miss is a guess".into(),
+    };
+    match (reach.sharing, reach.pattern) {
+        (Some(Sharing::SameLine), _) => {
+            format!("It {verb} a cache line whose other bytes another thread uses, so the line moves between cores.")
+        }
+        (Some(Sharing::SameBytes), _) => {
+            format!("It {verb} what another thread uses at the same time, so the cache line moves between cores.")
+        }
+        (None, Pattern::Chased) => format!("Each address comes from the load before it, and they range over {extent}."),
+        (None, Pattern::Strided) => {
+            let stride = reach.stride_bytes.map(|bytes| format!(" in steps of {} bytes", bytes.unsigned_abs()));
+            let speed = reach.bytes_per_second.map(|speed| format!(" at {}/s", units::bytes(speed as u64)));
+            format!("It {verb}{}{} through {extent}.", stride.unwrap_or_default(), speed.unwrap_or_default())
+        }
+        (None, _) => format!("It {verb} here and there in {extent}."),
+    }
+}
+
+impl Blame<'_> {
+    fn mispredict(&self, at: usize, refill: f64) -> String {
+        let share = units::whole_percent(refill / self.surroundings(self.listing.block_of[at]));
+        let whole = if self.listing.depth(self.listing.block_of[at]) > 0 { "loop" } else { "function" };
+        match self.instruction(at).flow {
+            Flow::IndirectCall => format!(
+                "Likely mispredicted: it calls {} different functions, and {share} of the {whole} goes on waiting for their first instruction.",
+                self.tallies[&at].arrivals.len()
+            ),
+            _ => format!("Likely mispredicted: {share} of the {whole} goes on waiting for the first instruction after it."),
+        }
+    }
+
+    fn division(&self, at: usize) -> String {
+        let timing = self.instruction(at).timing;
+        let (latency, spacing) = (timing.latency, timing.spacing);
+        match self.model(self.listing.block_of[at]) {
+            Some(model) if model.link(at).is_some() => {
+                format!("It takes about {latency:.0} cycles, and the next lap of the loop needs its result.")
+            }
+            Some(model) if !model.has_calls && model.divider >= 0.6 * model.cycles() => {
+                format!("The divider starts one only every {spacing} cycles or so, which sets the pace of the loop.")
+            }
+            _ => format!("It takes about {latency:.0} cycles, where an addition takes one."),
+        }
+    }
+
+    /// Whether it waits for memory, given that it stands out.
+    fn is_miss(&self, at: usize, reach: &Reach) -> bool {
+        let dominates = self.credit[at] > self.surroundings(self.listing.block_of[at]) / 2.0;
+        reach.misses()
+            || match (reach.pattern, reach.fits_in) {
+                // Nothing hides the second cache's latency from a chain of loads.
+                (Pattern::Chased, Some("L2")) => reach.bytes_per_second.is_none(),
+                (Pattern::Chased | Pattern::Scattered, None) => {
+                    dominates && self.instruction(at).load().is_some_and(|load| !load.on_stack)
+                }
+                _ => false,
+            }
+    }
+
+    /// The cause, for an instruction that stands out and has one. A cheap one can stand out only by coming last.
+    pub(crate) fn verdict(&self, at: usize) -> Option<Verdict> {
+        if self.credit[at] < LEAST_SAMPLES.max(LEAST_SHARE * self.total) {
+            return None;
+        }
+        let (instruction, reach) = (self.instruction(at), self.reach(at));
+        let missing = reach.filter(|reach| self.is_miss(at, reach)).map(|it| miss(it, instruction.store().is_some()));
+        let (cause, sentence) = if let Some(&refill) = self.mispredicted.get(&at) {
+            (Cause::BranchMispredict, self.mispredict(at, refill))
+        } else if instruction.kind == Kind::Atomic {
+            let plain = || "A locked operation waits for all earlier stores, and holds up later loads.".into();
+            (Cause::Atomic, missing.filter(|_| reach.is_some_and(Reach::misses)).unwrap_or_else(plain))
+        } else if let Some(sentence) = missing.clone().filter(|_| reach.is_some_and(Reach::misses)) {
+            (Cause::CacheMiss, sentence)
+        } else if instruction.kind == Kind::Divide {
+            (Cause::Divide, self.division(at))
+        } else if matches!(instruction.kind, Kind::Microcode | Kind::Pause) {
+            (Cause::Microcode, "The core runs it as a small program of its own, which takes tens of cycles at least.".into())
+        } else if let Some(store) = self.blocking_store(at).and_then(|store| self.instruction(store).store()) {
+            let widths = format!("It loads {} bytes that overlap a recent store of {}", instruction.access?.bytes, store.bytes);
+            (Cause::StoreForward, format!("{widths}, so it must wait until that store reaches the cache."))
+        } else if let Some(sentence) = missing {
+            (Cause::CacheMiss, sentence)
+        } else {
+            let model = self.model(self.listing.block_of[at])?;
+            let (cycles, latency) = (model.link(at)?, model.latency);
+            let step = format!("It is {cycles:.0} of the {latency:.0} cycles in a chain that each lap must finish before the next");
+            (Cause::DependencyChain, format!("{step}; the work alone would take {:.1}.", model.throughput))
+        };
+        Some(Verdict { cause, sentence })
+    }
+}
