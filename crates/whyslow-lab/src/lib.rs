@@ -1,1 +1,15 @@
 //! Experiments on this machine. Nothing here prints.
+
+pub mod asm;
+mod cpus;
+pub mod machine;
+#[cfg(not(target_arch = "x86_64"))]
+mod portable;
+mod samples;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
+#[cfg(not(target_arch = "x86_64"))]
+use portable as arch;
+#[cfg(target_arch = "x86_64")]
+use x86_64 as arch;

@@ -23,6 +23,7 @@ mod stops;
 mod tuning;
 
 pub use error::Error;
+pub use machine::describe as describe_machine;
 pub use options::{Options, Target};
 pub use session::{Ending, Recorded, Session, Status};
 pub use tuning::keep_freed_memory;

@@ -73,7 +73,8 @@ pub(crate) fn usable_cores(pid: u32) -> Option<f64> {
     (!cpus.is_empty()).then(|| quotas.fold(cpus.len() as f64, f64::min))
 }
 
-pub(crate) fn describe(pid: u32) -> Machine {
+/// The machine as the process `pid` sees it, without measured costs.
+pub fn describe(pid: u32) -> Machine {
     use std::io::{BufRead, BufReader};
     // The kernel works out each CPU's entry as it is read, which is slow on a large machine.
     let model = fs::File::open("/proc/cpuinfo").ok().and_then(|file| {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use whyslow_profile::HeapMode;
+use whyslow_profile::{HeapMode, Machine, MachineCost};
 
 /// Whose time to sample.
 #[derive(Clone, Debug)]
@@ -36,6 +36,8 @@ pub struct Options {
     pub heap: Option<HeapMode>,
     /// Save the source lines that the samples refer to.
     pub source: bool,
+    /// Looks up what was measured on a machine earlier. It must be quick: the target waits for it.
+    pub known_costs: fn(&Machine) -> Vec<MachineCost>,
 }
 
 impl Options {

@@ -125,6 +125,7 @@ pub(super) fn describe(options: &Options, method: Method, started_unix: i64) -> 
         Target::System(cgroup) => (Scope::System, cgroup.iter().map(|path| path.display().to_string()).collect(), None),
     };
     let mut machine = machine::describe(pid.unwrap_or_else(std::process::id));
+    machine.costs = (options.known_costs)(&machine);
     if scope == Scope::System {
         machine.usable_cores = Some(machine.online_cpus.into());
     }

@@ -76,6 +76,7 @@ impl Args {
             deep_stacks: self.deep_stacks,
             heap: self.heap.map(|heap| if matches!(heap, Heap::Exact) { HeapMode::Exact } else { HeapMode::Sampled }),
             source: !self.no_source,
+            known_costs: whyslow_lab::machine::cache::costs,
         }
     }
 }
