@@ -80,6 +80,7 @@ fn failures_name_their_cause(rig: &mut Rig) -> Outcome {
         ("syscall", "system calls"),
         ("hlt", "only the kernel"),
         ("ret", "returns"),
+        ("vpgatherdd ymm0, [rsi + 4*ymm1], ymm2", "clears its mask"),
         ("rep movsb", "mov ecx"),
         ("again: jmp again", "never end"),
     ] {

@@ -48,6 +48,15 @@ fn canonical(mnemonic: &str) -> String {
     conditional.unwrap_or_else(|| if mnemonic == "movabs" { "mov" } else { mnemonic }.into())
 }
 
+/// `cmpltps a, b` is how disassemblers show `cmpps a, b, 1`.
+fn comparison(mnemonic: &str) -> Option<(String, Operand)> {
+    const PREDICATES: [&str; 8] = ["eq", "lt", "le", "unord", "neq", "nlt", "nle", "ord"];
+    let (vex, rest) = mnemonic.split_once("cmp").filter(|(vex, _)| matches!(*vex, "" | "v"))?;
+    let (predicate, kind) = ["ps", "pd", "ss", "sd"].iter().find_map(|kind| Some((rest.strip_suffix(kind)?, kind)))?;
+    let number = PREDICATES.iter().position(|known| *known == predicate)?;
+    Some((format!("{vex}cmp{kind}"), Operand::Number(number as i128)))
+}
+
 /// How an immediate slot holds `number`, if it can. `0xffffffff` is -1 to a 32-bit operation, and not to a wider one.
 fn immediate(slot: Slot, number: i128, is_second: bool) -> Option<OpKind> {
     let (kind, stored, extended) = match slot {
@@ -144,15 +153,17 @@ pub fn length(instruction: &Instruction) -> Option<usize> {
     (!Decoder::new(64, &encoder.take_buffer(), DecoderOptions::NONE).decode().is_invalid()).then_some(length)
 }
 
-fn choose(statement: &Statement, position: usize) -> Result<Instruction, String> {
-    let wanted = canonical(statement.mnemonic);
+fn choose(mut statement: Statement, position: usize) -> Result<Instruction, String> {
+    let (wanted, predicate) = comparison(statement.mnemonic).unzip();
+    let wanted = wanted.unwrap_or_else(|| canonical(statement.mnemonic));
+    statement.operands.extend(predicate);
     let mnemonic = iced_x86::Mnemonic::values().find(|&mnemonic| name(mnemonic) == wanted);
     let is_named = |code: &Code| Some(code.mnemonic()) == mnemonic && code.op_code().is_instruction();
     let codes: Vec<Code> = Code::values().filter(is_named).filter(|code| code.op_code().mode64()).collect();
     if codes.is_empty() {
-        return Err(format!("`{}` is not an x86-64 instruction", statement.mnemonic));
+        return Err(format!("`{}` is not a known x86-64 mnemonic", statement.mnemonic));
     }
-    let mut fits: Vec<_> = codes.iter().filter_map(|&code| fit(code, statement, position)).collect();
+    let mut fits: Vec<_> = codes.iter().filter_map(|&code| fit(code, &statement, position)).collect();
     fits.sort_by_key(|(instruction, length)| {
         let op_code = instruction.op_code();
         // The short forms for the accumulator could not be renamed. `push 1` means 64 bits.
@@ -191,7 +202,7 @@ pub fn assemble(text: &str) -> Result<Vec<Line>, Error> {
         return Err(Error::Snippet(format!("the label `{label}` is defined twice")));
     }
     let line = |(position, &text): (usize, &&str)| match syntax::statement(text, &labels)
-        .and_then(|statement| choose(&statement, position))
+        .and_then(|statement| choose(statement, position))
     {
         Ok(instruction) => Ok(Line { text: text.into(), instruction }),
         Err(problem) => Err(Error::Instruction { text: text.into(), problem }),
@@ -226,6 +237,7 @@ mod tests {
             ("and eax, 0xffffffff", "83e0ff"),
             ("mov r8b, byte ptr [rsi + 4*rcx - 8]", "448a448ef8"),
             ("lock add [rdi], eax", "f00107"),
+            ("cmpltps xmm0, xmm1", "0fc2c101"),
             ("push 1", "6a01"),
             ("cmovz eax, ebx", "0f44c3"),
             ("rep movsq", "f348a5"),

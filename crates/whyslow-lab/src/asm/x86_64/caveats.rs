@@ -44,7 +44,9 @@ pub fn of_values(instructions: &[Instruction], values: &Values, layout: Layout, 
             division.memory_size().size()
         };
         let bits = u64::BITS - (ending.general[0] << (64 - 8 * width) >> (64 - 8 * width)).leading_zeros();
-        caveats.push(format!("Division takes longer the wider its quotient is. Here that ended with {bits} bits."));
+        let bits = bits.next_multiple_of(8);
+        caveats
+            .push(format!("Division takes longer the wider its quotient is. Here rax ended about {bits} bits wide."));
     }
     for register in (0..16u32).map(|number| Register::RAX + number) {
         let is_address = !matches!(values.general[register.number()], Value::Number(_));
@@ -52,7 +54,7 @@ pub fn of_values(instructions: &[Instruction], values: &Values, layout: Layout, 
         // Farther still, it would have faulted: the register was reused for something else.
         if is_address && (L1_BYTES..super::layout::SCRATCH.len() as u64).contains(&distance) {
             caveats.push(format!(
-                "The address in {} keeps moving, so the figures include misses of the L1 cache.",
+                "The address in {} keeps moving, so the figures may include misses of the L1 cache.",
                 name(register)
             ));
         }

@@ -75,7 +75,22 @@ pub fn effects(instruction: &Instruction, stack: i64) -> (Places, Places) {
     for flag in (0..u32::BITS).map(|bit| 1 << bit) {
         note(Place::Flag(flag), instruction.rflags_read() & flag != 0, instruction.rflags_modified() & flag != 0);
     }
+    if gives_all_ones(instruction) {
+        reads.clear();
+    }
     (reads, writes)
+}
+
+/// CPUs do not wait for a vector that is compared with itself. iced knows that only of the idioms that give zero.
+fn gives_all_ones(instruction: &Instruction) -> bool {
+    use iced_x86::Mnemonic::{Pcmpeqb, Pcmpeqd, Pcmpeqw, Vpcmpeqb, Vpcmpeqd, Vpcmpeqw};
+    match instruction.mnemonic() {
+        Pcmpeqb | Pcmpeqw | Pcmpeqd => instruction.op0_register() == instruction.op1_register(),
+        Vpcmpeqb | Vpcmpeqw | Vpcmpeqd => {
+            !instruction.op0_register().is_k() && instruction.op1_register() == instruction.op2_register()
+        }
+        _ => false,
+    }
 }
 
 impl Flow {
@@ -137,6 +152,7 @@ mod tests {
             ("xor eax, eax; add rax, rbx", ""),
             ("mov al, bl", "rax"),
             ("mov rcx, rax; mov rax, rbx; mov rbx, rcx", "rax, rbx"),
+            ("pcmpeqd xmm0, xmm0", ""),
             ("cmc", "the flags"),
             ("mov [rsi], rax", ""),
             ("add [rsi], rax", "memory"),

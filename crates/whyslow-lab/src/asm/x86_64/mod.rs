@@ -108,7 +108,7 @@ pub fn measure(text: &str) -> Result<Measured, Error> {
     let lines = assemble::assemble(text)?;
     let instructions: Vec<Instruction> = lines.iter().map(|line| line.instruction).collect();
     let flow = Flow::of(&instructions);
-    screen::screen(&lines, &flow)?;
+    screen::screen(&lines)?;
     let repeated = time(std::slice::from_ref(&instructions), &Places::new()).map_err(|error| match error {
         Error::Fault(Signal::SIGILL) => unsupported(&lines).unwrap_or(error),
         _ => error,

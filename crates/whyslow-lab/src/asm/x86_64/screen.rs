@@ -5,7 +5,7 @@
 use iced_x86::{CpuidFeature as Feature, FlowControl, Instruction, Mnemonic, Register};
 
 use super::assemble::Line;
-use super::flow::{Flow, Place};
+use super::flow::{self, Place};
 use crate::asm::Error;
 
 fn objection(instruction: &Instruction) -> Option<&'static str> {
@@ -27,13 +27,25 @@ fn objection(instruction: &Instruction) -> Option<&'static str> {
     })
 }
 
-pub fn screen(lines: &[Line], flow: &Flow) -> Result<(), Error> {
-    for line in lines {
+pub fn screen(lines: &[Line]) -> Result<(), Error> {
+    for (position, line) in lines.iter().enumerate() {
+        let is_set = |register| {
+            lines[..position].iter().any(|it| flow::effects(&it.instruction, 0).1.contains(&Place::Register(register)))
+        };
         if let Some(objection) = objection(&line.instruction) {
             return Err(line.error(objection));
         }
+        let mask = match line.instruction.op_mask() {
+            Register::None => line.instruction.op2_register().full_register(),
+            mask => mask,
+        };
+        if line.instruction.is_vsib() && !is_set(mask) {
+            return Err(line.error(
+                "it clears its mask, so later passes would do nothing. Set the mask first, with `vpcmpeqd` or `kxnorw`",
+            ));
+        }
         let is_repeated = line.instruction.has_rep_prefix() || line.instruction.has_repne_prefix();
-        if is_repeated && flow.inputs.contains(&Place::Register(Register::RCX)) {
+        if is_repeated && !is_set(Register::RCX) {
             return Err(line.error("it leaves rcx at 0, so later passes would do nothing. Put `mov ecx, COUNT` first"));
         }
     }

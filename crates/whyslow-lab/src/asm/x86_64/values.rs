@@ -8,6 +8,8 @@ use super::flow::{self, Place};
 const INTEGER: u64 = 0x5a3c_96e1_4b2d_005b;
 /// As a divisor, it has no short part that is 0 or 1.
 const DIVISOR: u64 = 0x0000_0001_9e37_79c5;
+/// A dividend's upper half, in `rdx` or `ah`: just below the divisor at each width, so the quotient is as wide as fits.
+const UPPER_DIVIDEND: u64 = 0x0000_0001_9000_7000;
 
 // Just below 1, with a full mantissa: products and quotients drift very slowly, and repeated square roots settle one
 // step below 1. From above, they would reach 1 itself, for which CPUs have a short cut.
@@ -70,7 +72,9 @@ impl Values {
         }
         let (divisor, outputs) = (divisor(instructions), flow::Flow::of(instructions).outputs);
         for division in instructions.iter().filter(|it| is_division(it)) {
-            values.set(Register::RDX, Value::Number(0));
+            let upper = if divisor == DIVISOR { UPPER_DIVIDEND } else { 0 };
+            values.set(Register::RDX, Value::Number(upper));
+            values.set(Register::RAX, Value::Number(INTEGER | upper & 0xff00));
             if division.op0_register().full_register() != Register::RAX {
                 values.set(division.op0_register(), Value::Number(divisor));
             }
