@@ -7,8 +7,8 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
-    Chunk, Frame, FrameId, HeapEntry, Id, Invalid, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId, Profile,
-    Sample, Span, StackEnd, StackId, Stacks, Table, Thread, ThreadId, Wait, WaitId,
+    Chunk, Frame, FrameId, HeapEntry, Id, Invalid, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId,
+    Profile, Sample, Span, StackEnd, StackId, Stacks, Table, Thread, ThreadId, Wait, WaitId,
 };
 
 /// Rows in one chunk, at most: reading then needs only a few megabytes beyond the profile itself.

@@ -1,8 +1,8 @@
 //! The pieces that a profile is built from.
 
 use crate::{
-    Frame, FrameId, HeapEntry, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId, Progress, Sample, SourceFile,
-    Span, StackId, Symbols, Thread, ThreadId, Wait,
+    Frame, FrameId, HeapEntry, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId, Progress, Sample,
+    SourceFile, Span, StackId, Symbols, Thread, ThreadId, Wait,
 };
 
 /// An addition to a profile. It may refer only to what earlier chunks added.

@@ -99,6 +99,8 @@ pub struct Machine {
     pub kernel: String,
     /// The CPU's model name.
     pub cpu: String,
+    /// Its maker's number for its family.
+    pub cpu_family: Option<u32>,
     /// How many CPUs were online.
     pub online_cpus: u32,
     /// How many the target could use, given its affinity and its cgroup's quota.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Chunk, Frame, FrameId, HeapEntry, HeapFact, Id, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId, Progress,
-    Sample, Span, StackId, Stacks, Symbols, Table, Thread, ThreadId, Wait, WaitId,
+    Chunk, Frame, FrameId, HeapEntry, HeapFact, Id, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId,
+    Progress, Sample, Span, StackId, Stacks, Symbols, Table, Thread, ThreadId, Wait, WaitId,
 };
 
 /// A chunk contradicts the profile that it was meant for.

@@ -77,14 +77,15 @@ pub(crate) fn usable_cores(pid: u32) -> Option<f64> {
 pub fn describe(pid: u32) -> Machine {
     use std::io::{BufRead, BufReader};
     // The kernel works out each CPU's entry as it is read, which is slow on a large machine.
-    let model = fs::File::open("/proc/cpuinfo").ok().and_then(|file| {
-        let line = BufReader::new(file).lines().map_while(Result::ok).find(|line| line.starts_with("model name"))?;
-        Some(line.split_once(':')?.1.trim().to_owned())
-    });
+    let lines = fs::File::open("/proc/cpuinfo").into_iter().flat_map(|file| BufReader::new(file).lines());
+    let first: Vec<String> =
+        lines.map_while(Result::ok).take_while(|line| !line.starts_with("stepping") && !line.is_empty()).collect();
+    let field = |name| Some(first.iter().find(|line| line.starts_with(name))?.split_once(':')?.1.trim().to_owned());
     Machine {
         architecture: std::env::consts::ARCH.to_owned(),
         kernel: read("/proc/sys/kernel/osrelease").unwrap_or_default(),
-        cpu: model.unwrap_or_default(),
+        cpu: field("model name").unwrap_or_default(),
+        cpu_family: field("cpu family").and_then(|family| family.parse().ok()),
         online_cpus: online_cpus().len() as u32,
         usable_cores: usable_cores(pid),
         caches: (0..8)

@@ -105,8 +105,11 @@ impl<'a> Addresses<'a> {
         let busiest = all.chunk_by(|a, b| a.thread == b.thread).max_by_key(|thread| thread.len())?;
         let process = self.line(busiest[0]).0;
         let is_enough = busiest.len() >= 2 * LEAST_ADDRESSES;
-        let kept: Vec<&Operand> =
-            if is_enough { busiest.to_vec() } else { all.iter().copied().filter(|it| self.line(it).0 == process).collect() };
+        let kept: Vec<&Operand> = if is_enough {
+            busiest.to_vec()
+        } else {
+            all.iter().copied().filter(|it| self.line(it).0 == process).collect()
+        };
         (kept.len() >= LEAST_ADDRESSES)
             .then(|| Spread { footprint: footprint(&kept), bytes_per_second: speed(&kept, self.period()) })
     }
@@ -119,13 +122,15 @@ impl<'a> Addresses<'a> {
         let mut operands: Vec<&Operand> = self.profile.operands.iter().collect();
         operands.sort_unstable_by_key(|operand| (self.line(operand), operand.time));
         let judge = |uses: &[&Operand]| {
-            let near = |a: &Operand, b: &Operand| a.thread != b.thread && b.time - a.time <= NEAR_PERIODS * self.period();
+            let near =
+                |a: &Operand, b: &Operand| a.thread != b.thread && b.time - a.time <= NEAR_PERIODS * self.period();
             let meetings = || uses.windows(2).filter(|pair| near(pair[0], pair[1]));
             if meetings().count() < LEAST_MEETINGS {
                 return None;
             }
             // A load and the store after it are one update, so what counts is whether the place is ever written.
-            let writes: BTreeMap<u64, &Operand> = uses.iter().filter(|it| it.stores).map(|&it| (it.address, it)).collect();
+            let writes: BTreeMap<u64, &Operand> =
+                uses.iter().filter(|it| it.stores).map(|&it| (it.address, it)).collect();
             let is_written = |operand: &Operand| writes.values().any(|write| overlap(write, operand));
             let conflicts = || meetings().filter(|pair| is_written(pair[0]) || is_written(pair[1]));
             let (all, same) = (conflicts().count(), conflicts().filter(|pair| overlap(pair[0], pair[1])).count());
@@ -152,7 +157,14 @@ mod tests {
 
     fn sampled(mut address: impl FnMut(u64) -> u64) -> Vec<Operand> {
         let (instruction, thread) = ((ModuleId(0), 0), ThreadId(0));
-        let operand = |nth| Operand { instruction, thread, time: nth * 1_000_000, address: address(nth), bytes: 8, stores: false };
+        let operand = |nth| Operand {
+            instruction,
+            thread,
+            time: nth * 1_000_000,
+            address: address(nth),
+            bytes: 8,
+            stores: false,
+        };
         (0..128).map(operand).collect()
     }
 

@@ -89,7 +89,9 @@ pub(super) fn charge(blame: &mut Blame<'_>) {
     let suspect = |block| refills(blame, block).map(|(heads, refill)| (block, heads.len().min(2), refill));
     let mut suspects: Vec<_> = (0..listing.blocks.len()).filter(branches).filter_map(suspect).collect();
     // Where two branches lead to one place, the one with the better case has it.
-    suspects.sort_by(|a, b| b.1.cmp(&a.1).then(b.2.total_cmp(&a.2)).then(blame.paths.heat[b.0].total_cmp(&blame.paths.heat[a.0])));
+    suspects.sort_by(|a, b| {
+        b.1.cmp(&a.1).then(b.2.total_cmp(&a.2)).then(blame.paths.heat[b.0].total_cmp(&blame.paths.heat[a.0]))
+    });
     for (block, ..) in suspects {
         let Some((heads, refill)) = refills(blame, block) else { continue };
         let branch = listing.blocks[block].last();
@@ -120,5 +122,7 @@ pub(super) fn is_mispredicted_call(evidence: &Evidence<'_>, (listing, at): At) -
     };
     let arrivals: Vec<f64> = tally.arrivals.iter().filter(is_cheap).map(|(_, &samples)| samples).collect();
     let (refill, commonest) = (arrivals.iter().sum::<f64>(), arrivals.iter().copied().fold(0.0, f64::max));
-    refill >= LEAST_SAMPLES && commonest <= (1.0 - LEAST_WAY) * refill && refill >= 2.0 * DOMINANT * (tally.callees + tally.taken)
+    refill >= LEAST_SAMPLES
+        && commonest <= (1.0 - LEAST_WAY) * refill
+        && refill >= 2.0 * DOMINANT * (tally.callees + tally.taken)
 }

@@ -1,7 +1,7 @@
 //! Why an instruction is slow, in a word and a sentence.
 
 use serde::Serialize;
-use whyslow_binary::instruction::{Flow, Kind};
+use whyslow_binary::instruction::{Flow, Instruction, Kind};
 
 use super::{Blame, Pattern, Reach, Sharing};
 use crate::units;
@@ -9,6 +9,8 @@ use crate::units;
 /// An instruction gets a cause from this many samples, and this share of its function.
 const LEAST_SAMPLES: f64 = 10.0;
 const LEAST_SHARE: f64 = 0.02;
+/// Mispredictions explain a branch if refilling the pipeline is this much of what it answers for.
+const REFILL: f64 = 0.25;
 
 /// Why an instruction is slow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -35,13 +37,17 @@ pub(crate) struct Verdict {
     pub(crate) sentence: String,
 }
 
-fn miss(reach: &Reach, is_store: bool) -> String {
-    let verb = if is_store { "writes" } else { "reads" };
+fn miss(reach: &Reach, instruction: &Instruction) -> String {
+    let verb = match (instruction.store(), instruction.load()) {
+        (Some(_), _) => "writes",
+        (None, Some(_)) => "reads",
+        (None, None) => "prefetches",
+    };
     let extent = match (reach.footprint_bytes.map(units::bytes), reach.fits_in) {
         (Some(bytes), Some("RAM")) => format!("about {bytes}, more than any cache holds"),
         (Some(bytes), Some("L3")) => format!("about {bytes}, more than this core's own caches hold"),
         (Some(bytes), _) => format!("about {bytes}, more than the nearest cache holds"),
-        (None, _) => "addresses that the samples do not show, so the miss is a guess".into(),
+        (None, _) => "more than a cache holds, most likely: the samples do not show its addresses".into(),
     };
     match (reach.sharing, reach.pattern) {
         (Some(Sharing::SameLine), _) => {
@@ -69,7 +75,9 @@ impl Blame<'_> {
                 "Likely mispredicted: it calls {} different functions, and {share} of the {whole} goes on waiting for their first instruction.",
                 self.tallies[&at].arrivals.len()
             ),
-            _ => format!("Likely mispredicted: {share} of the {whole} goes on waiting for the first instruction after it."),
+            _ => format!(
+                "Likely mispredicted: {share} of the {whole} goes on waiting for the first instruction after it."
+            ),
         }
     }
 
@@ -107,8 +115,10 @@ impl Blame<'_> {
             return None;
         }
         let (instruction, reach) = (self.instruction(at), self.reach(at));
-        let missing = reach.filter(|reach| self.is_miss(at, reach)).map(|it| miss(it, instruction.store().is_some()));
-        let (cause, sentence) = if let Some(&refill) = self.mispredicted.get(&at) {
+        let missing = reach.filter(|reach| self.is_miss(at, reach)).map(|it| miss(it, instruction));
+        let (cause, sentence) = if let Some(&refill) =
+            self.mispredicted.get(&at).filter(|&&refill| refill >= REFILL * self.credit[at])
+        {
             (Cause::BranchMispredict, self.mispredict(at, refill))
         } else if instruction.kind == Kind::Atomic {
             let plain = || "A locked operation waits for all earlier stores, and holds up later loads.".into();
@@ -118,16 +128,22 @@ impl Blame<'_> {
         } else if instruction.kind == Kind::Divide {
             (Cause::Divide, self.division(at))
         } else if matches!(instruction.kind, Kind::Microcode | Kind::Pause) {
-            (Cause::Microcode, "The core runs it as a small program of its own, which takes tens of cycles at least.".into())
+            (
+                Cause::Microcode,
+                "The core runs it as a small program of its own, which takes tens of cycles at least.".into(),
+            )
         } else if let Some(store) = self.blocking_store(at).and_then(|store| self.instruction(store).store()) {
-            let widths = format!("It loads {} bytes that overlap a recent store of {}", instruction.access?.bytes, store.bytes);
+            let widths =
+                format!("It loads {} bytes that overlap a recent store of {}", instruction.access?.bytes, store.bytes);
             (Cause::StoreForward, format!("{widths}, so it must wait until that store reaches the cache."))
         } else if let Some(sentence) = missing {
             (Cause::CacheMiss, sentence)
         } else {
             let model = self.model(self.listing.block_of[at])?;
             let (cycles, latency) = (model.link(at)?, model.latency);
-            let step = format!("It is {cycles:.0} of the {latency:.0} cycles in a chain that each lap must finish before the next");
+            let step = format!(
+                "It is {cycles:.0} of the {latency:.0} cycles in a chain that each lap must finish before the next"
+            );
             (Cause::DependencyChain, format!("{step}; the work alone would take {:.1}.", model.throughput))
         };
         Some(Verdict { cause, sentence })

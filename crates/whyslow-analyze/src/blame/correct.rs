@@ -44,7 +44,9 @@ fn plan(evidence: &Evidence<'_>) -> Moves {
             let sum: f64 = parcels.iter().map(|parcel| parcel.1).sum();
             let mut frame = |to: usize| {
                 *frames.entry((leaf.0, to)).or_insert_with(|| {
-                    moves.frames.push(Frame::Code { module: listing.module, address: listing.instructions[to].address });
+                    moves
+                        .frames
+                        .push(Frame::Code { module: listing.module, address: listing.instructions[to].address });
                     FrameId::at(profile.frames.len() + moves.frames.len() - 1)
                 })
             };

@@ -70,7 +70,7 @@ fn locate(profile: &Profile, listings: &[Listing<'_>], frame: &Frame) -> Option<
 
 impl<'a> Evidence<'a> {
     pub(crate) fn new(profile: &'a Profile, samples: impl Iterator<Item = &'a Sample>) -> Self {
-        let core = arch::core(&profile.meta.machine.cpu);
+        let core = arch::core(&profile.meta.machine);
         let listings = listings(profile, &core);
         let mut weights = Table::filled(profile.stacks.count(), [0u64; 2]);
         let (mut count, mut weight) = (0u64, 0);

@@ -54,8 +54,15 @@ impl<'a> Listing<'a> {
     pub(crate) fn new(module: ModuleId, pieces: Vec<&'a Code>, core: &Core) -> Self {
         let instructions = pieces.iter().flat_map(|code| arch::instructions(&code.bytes, code.start, core)).collect();
         let function = pieces[0].function;
-        let mut listing =
-            Self { module, function, pieces, instructions, blocks: Vec::new(), loops: Vec::new(), block_of: Vec::new() };
+        let mut listing = Self {
+            module,
+            function,
+            pieces,
+            instructions,
+            blocks: Vec::new(),
+            loops: Vec::new(),
+            block_of: Vec::new(),
+        };
         listing.split();
         listing.link();
         listing.find_loops();
@@ -124,8 +131,9 @@ impl<'a> Listing<'a> {
         for block in 0..self.blocks.len() {
             let (first, last) = (self.blocks[block].instructions.start, self.blocks[block].last());
             let flow = self.instructions[last].flow;
-            let is_dead_padding =
-                self.working(block).next().is_none() && !self.starts_piece(first) && self.blocks[block].predecessors.is_empty();
+            let is_dead_padding = self.working(block).next().is_none()
+                && !self.starts_piece(first)
+                && self.blocks[block].predecessors.is_empty();
             let next = (flow.goes_on() && !is_dead_padding && last + 1 < self.instructions.len()).then_some(last + 1);
             let next = next.filter(|&next| !self.starts_piece(next));
             let target = flow.target().and_then(|target| self.at(target)).filter(|&target| Some(target) != next);

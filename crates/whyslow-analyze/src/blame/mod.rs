@@ -14,6 +14,8 @@ mod pipeline;
 mod reach;
 mod shift;
 mod stalls;
+#[cfg(test)]
+mod tests;
 
 use std::cell::OnceCell;
 
@@ -107,7 +109,9 @@ impl<'a> Blame<'a> {
             let header = self.listing.loops[self.listing.blocks[block].in_loop?].header;
             let first = lap.iter().position(|&at| self.listing.block_of[at] == header).unwrap_or(0);
             lap.rotate_left(first);
-            Some(Model::new(&self.listing.instructions, lap, &self.evidence.core))
+            let blocks = lap.chunk_by(|&a, &b| self.listing.block_of[a] == self.listing.block_of[b]);
+            let heat: f64 = blocks.map(|block| self.paths.heat[self.listing.block_of[block[0]]]).sum();
+            Some(Model::new(&self.listing.instructions, lap, &self.evidence.core, heat / self.surroundings(block)))
         };
         self.models[block].get_or_init(model).as_ref()
     }
@@ -142,7 +146,11 @@ impl<'a> Blame<'a> {
 
     /// Makes `to` answer for what `from` held up, unless either has been dealt with.
     fn pass(&mut self, from: usize, to: usize) {
-        if self.passed_to[from].is_none() && self.passed_to[to].is_none() && !self.mispredicted.contains_key(&from) && from != to {
+        if self.passed_to[from].is_none()
+            && self.passed_to[to].is_none()
+            && !self.mispredicted.contains_key(&from)
+            && from != to
+        {
             self.passed_to[from] = Some(to);
         }
     }

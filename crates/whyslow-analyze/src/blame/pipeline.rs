@@ -22,6 +22,8 @@ pub(crate) struct Model {
     pub(crate) divider: f64,
     /// Whether the lap has work that the model cannot see.
     pub(crate) has_calls: bool,
+    /// The share of its loop's samples that is in the lap. A loop with many ways round has no typical one.
+    pub(crate) coverage: f64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -39,7 +41,9 @@ fn later(a: Value, b: Value) -> Value {
 fn simulate(lap: &[&Instruction], core: &Core) -> Vec<Value> {
     let changed = lap.iter().fold(RegisterSet::default(), |all, instruction| all | instruction.writes);
     // Memory at a fixed address carries a value from lap to lap as a register does.
-    let cell = |access: Access| (!access.registers().meets(changed)).then_some((access.base, access.index, access.displacement));
+    let cell = |access: Access| {
+        (!access.registers().meets(changed)).then_some((access.base, access.index, access.displacement))
+    };
     let mut cells = rustc_hash::FxHashMap::default();
     let mut registers = [Value::default(); RegisterSet::CAPACITY];
     let mut runs = Vec::with_capacity(LAPS * lap.len());
@@ -54,10 +58,15 @@ fn simulate(lap: &[&Instruction], core: &Core) -> Vec<Value> {
         }
         let finish = input.ready + f64::from(instruction.timing.latency);
         // What a callee does is unknown, so its results start afresh.
-        let result = if instruction.flow.is_call() { Value::default() } else { Value { ready: finish, maker: Some(runs.len()) } };
+        let result = if instruction.flow.is_call() {
+            Value::default()
+        } else {
+            Value { ready: finish, maker: Some(runs.len()) }
+        };
         instruction.writes.members().for_each(|member| registers[member] = result);
         if let Some((store, cell)) = instruction.store().and_then(|store| Some((store, cell(store)?))) {
-            let forwarding = if instruction.kind == Kind::Atomic { 0.0 } else { core.stores[usize::from(store.is_vector)].latency };
+            let forwarding =
+                if instruction.kind == Kind::Atomic { 0.0 } else { core.stores[usize::from(store.is_vector)].latency };
             cells.insert(cell, Value { ready: finish + f64::from(forwarding), ..result });
         }
         runs.push(Value { ready: finish, maker: input.maker });
@@ -76,7 +85,8 @@ fn slowest_chain(runs: &[Value], length: usize) -> Option<(Vec<(usize, f64)>, f6
         trail.push(run);
         if let Some(first) = positions[run % length].replace(trail.len() - 1) {
             let (cycle, laps) = (&trail[first..], (trail[first] - run) / length);
-            let links = cycle.windows(2).rev().map(|pair| (pair[0] % length, runs[pair[0]].ready - runs[pair[1]].ready));
+            let links =
+                cycle.windows(2).rev().map(|pair| (pair[0] % length, runs[pair[0]].ready - runs[pair[1]].ready));
             let mut links: Vec<(usize, f64)> = links.collect();
             let earliest = (0..links.len()).min_by_key(|&nth| links[nth].0)?;
             links.rotate_left(earliest);
@@ -104,7 +114,7 @@ fn pressures(lap: &[&Instruction], core: &Core) -> BTreeMap<&'static str, f64> {
 
 impl Model {
     /// `lap` is not empty.
-    pub(crate) fn new(instructions: &[Instruction], lap: Vec<usize>, core: &Core) -> Self {
+    pub(crate) fn new(instructions: &[Instruction], lap: Vec<usize>, core: &Core, coverage: f64) -> Self {
         let body: Vec<&Instruction> = lap.iter().map(|&at| &instructions[at]).collect();
         let (chain, latency) = slowest_chain(&simulate(&body, core), body.len()).unwrap_or_default();
         let pressures = pressures(&body, core);
@@ -112,13 +122,18 @@ impl Model {
         let dividers = body.iter().filter(|it| it.kind == Kind::Divide).map(|it| pressures[it.timing.unit]);
         let chain = chain.into_iter().map(|(position, cycles)| (lap[position], cycles)).collect();
         let has_calls = body.iter().any(|instruction| instruction.flow.is_call());
- Self { has_calls, chain, latency, throughput, unit, divider: dividers.fold(0.0, f64::max), lap }
+        Self { coverage, has_calls, chain, latency, throughput, unit, divider: dividers.fold(0.0, f64::max), lap }
+    }
+
+    pub(crate) fn is_typical(&self) -> bool {
+        const MOST: f64 = 0.7;
+        self.coverage >= MOST
     }
 
     /// Whether the chain sets the pace, by more than the model's error.
     pub(crate) fn is_chained(&self) -> bool {
         const CLEARLY: f64 = 1.25;
-        self.latency >= 2.0 && self.latency > CLEARLY * self.throughput
+        self.is_typical() && self.latency >= 2.0 && self.latency > CLEARLY * self.throughput
     }
 
     pub(crate) fn cycles(&self) -> f64 {

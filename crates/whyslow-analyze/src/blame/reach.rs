@@ -72,12 +72,13 @@ fn pattern(paths: &Paths<'_>, at: usize) -> Option<(Pattern, Option<i64>)> {
     };
     let chases = |at: usize| {
         let load = instructions[at].load().filter(|_| !instructions[at].flow.is_call());
- load.is_some_and(|load| paths.slice(paths.lead_up(at), load.registers()).contains(&at))
+        load.is_some_and(|load| paths.slice(paths.lead_up(at), load.registers()).contains(&at))
     };
     let is_reloaded = slice.iter().any(|&at| instructions[at].load().is_some());
     Some(if slice.iter().any(|&at| chases(at)) {
         (Pattern::Chased, None)
-    } else if slice.iter().all(|&at| is_steady(at)) && (!is_reloaded || slice.iter().any(|&at| paths.feeds_itself(at))) {
+    } else if slice.iter().all(|&at| is_steady(at)) && (!is_reloaded || slice.iter().any(|&at| paths.feeds_itself(at)))
+    {
         (Pattern::Strided, None)
     } else {
         (Pattern::Scattered, None)
@@ -90,7 +91,8 @@ impl Reach {
         let key = (paths.listing.module, instruction.address);
         let (mut pattern, stride_bytes) = pattern(paths, at)?;
         let spread = evidence.addresses.spread(key);
-        let (footprint_bytes, speed) = (spread.as_ref().map(|it| it.footprint), spread.and_then(|it| it.bytes_per_second));
+        let (footprint_bytes, speed) =
+            (spread.as_ref().map(|it| it.footprint), spread.and_then(|it| it.bytes_per_second));
         if footprint_bytes == Some(LINE_BYTES) && pattern == Pattern::Scattered {
             pattern = Pattern::Fixed;
         }

@@ -1,11 +1,12 @@
 //! Each interrupt goes to the instruction that ran just before it.
 
-use whyslow_binary::instruction::Kind;
+use whyslow_binary::instruction::{Flow, Kind};
 
 use super::{Blame, Parcel};
 
 /// Of more ways in than this, the coldest get nothing.
 const MOST_WAYS: usize = 8;
+const SELDOM: f64 = 0.1;
 
 /// The last instruction of each way into a block, with its share.
 fn ways_in(blame: &Blame<'_>, block: usize) -> Vec<(usize, f64)> {
@@ -14,13 +15,25 @@ fn ways_in(blame: &Blame<'_>, block: usize) -> Vec<(usize, f64)> {
         Some(_) => vec![from],
         None => listing.blocks[from].predecessors.clone(),
     };
-    let way = |from: usize| {
-        // A way from outside a loop is taken once for many laps.
-        let is_entrance = listing.depth(from) < listing.depth(block);
-        Some((listing.working(from).next_back()?, (blame.paths.heat[from] + 0.5) * if is_entrance { 0.1 } else { 1.0 }))
+    let sources: Vec<usize> = listing.blocks[block].predecessors.iter().flat_map(through_padding).collect();
+    let way = |&from: &usize| {
+        let (last, length) = (listing.working(from).next_back()?, listing.working(from).count());
+        // A block of one instruction leaves no sample in itself, so the other arm of its branch stands in for it.
+        let is_twin =
+            |&&other: &&usize| length == 1 && listing.blocks[other].predecessors == listing.blocks[from].predecessors;
+        let mut weight = sources
+            .iter()
+            .filter(is_twin)
+            .fold(blame.paths.heat[from], |heat, &other| heat.max(blame.paths.heat[other]))
+            + 0.5;
+        // A way from outside a loop is taken once for many laps, and a plain jump finishes with what comes before it.
+        let is_plain_jump = length > 1 && matches!(blame.instruction(last).flow, Flow::Jump(_));
+        if listing.depth(from) < listing.depth(block) || is_plain_jump {
+            weight *= SELDOM;
+        }
+        Some((last, weight))
     };
-    let mut ways: Vec<(usize, f64)> =
-        listing.blocks[block].predecessors.iter().flat_map(through_padding).filter_map(way).collect();
+    let mut ways: Vec<(usize, f64)> = sources.iter().filter_map(way).collect();
     ways.sort_by(|a, b| b.1.total_cmp(&a.1));
     ways.truncate(MOST_WAYS);
     let sum: f64 = ways.iter().map(|way| way.1).sum();
@@ -30,7 +43,8 @@ fn ways_in(blame: &Blame<'_>, block: usize) -> Vec<(usize, f64)> {
 /// Whether a core can stop in the middle of it, or at its start, while the one before cannot be slow.
 fn holds_its_own(blame: &Blame<'_>, at: usize, before: usize) -> bool {
     let (instruction, before) = (blame.instruction(at), blame.instruction(before));
-    let is_long = instruction.kind == Kind::Microcode || instruction.kind == Kind::Divide && instruction.timing.unit == "divide";
+    let is_long =
+        instruction.kind == Kind::Microcode || instruction.kind == Kind::Divide && instruction.timing.unit == "divide";
     is_long && before.access.is_none() && before.timing.latency <= 1.0 && !before.flow.is_call()
 }
 

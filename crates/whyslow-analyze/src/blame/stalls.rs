@@ -15,19 +15,23 @@ impl Blame<'_> {
         let load = self.instruction(at).load()?;
         let lead_up = self.paths.lead_up(at);
         for (nth, &earlier) in lead_up.iter().enumerate().take(STORE_WINDOW) {
-            let Some(store) = self.instruction(earlier).store().filter(|store| store.base == load.base) else { continue };
+            let Some(store) = self.instruction(earlier).store().filter(|store| store.base == load.base) else {
+                continue;
+            };
             let moved = |register| self.paths.growth(&lead_up[..nth], register);
             let base = moved(load.base)?;
             if (store.index, store.scale) != (load.index, load.scale) {
                 // An element of a small array, which the load takes whole.
-                let fills = load.index.is_empty() && store.displacement == load.displacement && store.bytes < load.bytes;
+                let fills =
+                    load.index.is_empty() && store.displacement == load.displacement && store.bytes < load.bytes;
                 if fills && base == 0 {
                     return Some(earlier);
                 }
                 continue;
             }
             let Some(index) = moved(load.index) else { continue };
-            let start = load.displacement.wrapping_sub(store.displacement).wrapping_add(base + index * i64::from(load.scale));
+            let start =
+                load.displacement.wrapping_sub(store.displacement).wrapping_add(base + index * i64::from(load.scale));
             let (end, stored) = (start.saturating_add(load.bytes.into()), i64::from(store.bytes));
             if start < stored && end > 0 {
                 return (start < 0 || end > stored).then_some(earlier);
@@ -45,7 +49,9 @@ impl Blame<'_> {
     /// A store finishes at once, and waits in a queue. One that misses fills the queue, and then any store waits.
     fn missing_store(&self, at: usize) -> Option<usize> {
         self.instruction(at).store()?;
-        let misses = |&other: &usize| self.instruction(other).store().is_some() && self.reach(other).is_some_and(|it| it.misses());
+        let misses = |&other: &usize| {
+            self.instruction(other).store().is_some() && self.reach(other).is_some_and(|it| it.misses())
+        };
         self.paths.lead_up(at).into_iter().find(misses)
     }
 

@@ -4,11 +4,13 @@ use std::sync::{LazyLock, OnceLock};
 
 use iced_x86::Mnemonic;
 
+use whyslow_profile::Machine;
+
 use crate::instruction::{Core, Kind, Timing};
 
 pub(super) struct Row {
     pub(super) kind: Kind,
-    pub(super) timings: [Timing; 2],
+    pub(super) timings: [Timing; 3],
     names: &'static str,
 }
 
@@ -29,7 +31,7 @@ fn parse(line: &'static str) -> Option<Row> {
     let mut timing = || {
         Some(Timing { latency: cells.next()?.parse().ok()?, spacing: cells.next()?.parse().ok()?, unit: cells.next()? })
     };
-    Some(Row { kind, timings: [timing()?, timing()?], names: cells.next()? })
+    Some(Row { kind, timings: [timing()?, timing()?, timing()?], names: cells.next()? })
 }
 
 static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
@@ -74,9 +76,15 @@ pub(super) fn row(mnemonic: Mnemonic) -> Option<&'static Row> {
     })
 }
 
-/// The family that is nearest to the CPU of this model name.
-pub fn core(cpu: &str) -> Core {
-    let (name, column) = if cpu.contains("Intel") { ("Intel Core", 1) } else { ("AMD Zen", 0) };
+/// The family that is nearest to a machine's cores.
+pub fn core(machine: &Machine) -> Core {
+    /// AMD's number for Zen 3 and Zen 4.
+    const ZEN_3: u32 = 25;
+    let (name, column) = match machine.cpu_family {
+        _ if machine.cpu.contains("Intel") => ("Intel Core", 1),
+        Some(..ZEN_3) => ("AMD Zen 1", 2),
+        _ => ("AMD Zen 3", 0),
+    };
     let timing = |name| special(name).timings[column];
     Core {
         name,

@@ -18,6 +18,9 @@ const STACK_POINTER: RegisterSet = RegisterSet(1 << 4);
 /// rax, rdx, xmm0 and xmm1. Code that reads any other register after a call knows that the callee leaves it alone.
 const RESULTS: RegisterSet = RegisterSet(0x30005);
 
+/// An instruction that takes this many cycles on some family of cores is a program there.
+const MICROCODED: f32 = 20.0;
+
 fn set(register: Register) -> RegisterSet {
     match register.full_register() {
         full if full.is_gpr64() => RegisterSet(1 << full.number()),
@@ -97,6 +100,24 @@ fn row(raw: &iced::Instruction, has_access: bool, is_vector: bool) -> &'static R
     }
 }
 
+/// A prefetch neither loads nor stores, but it waits for its page to be looked up, and for room to track a miss.
+fn prefetched(raw: &iced::Instruction) -> Option<UsedMemory> {
+    use Mnemonic::{Prefetchnta, Prefetcht0, Prefetcht1, Prefetcht2, Prefetchw};
+    matches!(raw.mnemonic(), Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchw).then(|| {
+        let base = if raw.is_ip_rel_memory_operand() { Register::None } else { raw.memory_base() };
+        let (index, scale, displacement) = (raw.memory_index(), raw.memory_index_scale(), raw.memory_displacement64());
+        UsedMemory::new(
+            raw.memory_segment(),
+            base,
+            index,
+            scale,
+            displacement,
+            raw.memory_size(),
+            OpAccess::NoMemAccess,
+        )
+    })
+}
+
 /// An instruction in both forms.
 pub(super) struct Decoded {
     pub(super) raw: iced::Instruction,
@@ -107,7 +128,7 @@ pub(super) struct Decoded {
 pub(super) fn describe(raw: iced::Instruction, factory: &mut InstructionInfoFactory, column: usize) -> Decoded {
     let info = factory.info(&raw);
     let is_push_or_pop = |memory: &&UsedMemory| raw.is_stack_instruction() && memory.base() == Register::RSP;
-    let memory = info.used_memory().iter().find(|memory| !is_push_or_pop(memory)).copied();
+    let memory = info.used_memory().iter().find(|memory| !is_push_or_pop(memory)).copied().or_else(|| prefetched(&raw));
     let (mut read, mut written) = (flags(raw.rflags_read()), flags(raw.rflags_modified()));
     for used in info.used_registers() {
         if reads(used.access()) || used.access() == OpAccess::CondWrite {
@@ -140,12 +161,19 @@ pub(super) fn describe(raw: iced::Instruction, factory: &mut InstructionInfoFact
         written |= RESULTS | CARRY | OTHER_FLAGS;
     }
     let row = row(&raw, access.is_some(), is_vector);
+    let is_microcoded = row.kind == Kind::Other && row.timings[column].latency >= MICROCODED;
     let scales = raw.mnemonic() == Mnemonic::Imul && raw.op_count() == 3;
     let instruction = Instruction {
         address: raw.ip(),
         length: raw.len() as u8,
         flow,
-        kind: if scales { Kind::Linear } else { row.kind },
+        kind: if scales {
+            Kind::Linear
+        } else if is_microcoded {
+            Kind::Microcode
+        } else {
+            row.kind
+        },
         reads: read,
         writes: written,
         access,
@@ -192,7 +220,7 @@ mod tests {
     use super::*;
 
     fn one(code: &[u8]) -> Instruction {
-        instructions(code, 0x1000, &costs::core("AMD"))[0]
+        instructions(code, 0x1000, &costs::core(&Default::default()))[0]
     }
 
     #[test]

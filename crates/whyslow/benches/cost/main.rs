@@ -2,6 +2,7 @@
 //!
 //! `cargo bench -p whyslow` runs everything, and `cargo bench -p whyslow -- NAME…` some sections.
 
+mod annotating;
 mod heap;
 mod measure;
 mod recording;
@@ -22,6 +23,7 @@ const SECTIONS: &[Section] = &[
     ("start", recording::start_and_stop),
     ("size", recording::file_size),
     ("answer", reporting::time_to_answer),
+    ("annotate", annotating::large_function),
     ("replay", replay::throughput),
     ("heap", heap::cost),
     ("scale", reporting::scale),

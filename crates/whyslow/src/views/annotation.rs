@@ -76,7 +76,8 @@ fn remarks(row: &Row) -> String {
     // Any instruction can seem to enter the kernel now and then.
     let is_call = row.text.starts_with("call") || row.text == "syscall";
     let (least, place) = if is_call { (0.001, "under it") } else { (NOTABLE, "in the kernel from here") };
-    let calls = (row.callee_share >= least).then(|| format!("{} of the profile is {place}", units::percent(row.callee_share)));
+    let calls =
+        (row.callee_share >= least).then(|| format!("{} of the profile is {place}", units::percent(row.callee_share)));
     let targets = row.targets.first().map(|first| match row.targets.len() {
         1 => format!("always {}", short_name(&first.function, 40)),
         count => format!("{count} targets, {} {}", units::whole_percent(first.share), short_name(&first.function, 40)),
@@ -108,23 +109,38 @@ fn listing(annotation: &Annotation, all: bool, page: &mut Page) {
             Line::Block(nth) => {
                 let block = &overview.blocks[nth];
                 let in_loop = rows[block.first_row].in_loop.map(|id| match &overview.loops[id] {
-                    it if it.header == nth => format!(", starts loop {id}, which has {}", units::whole_percent(it.blame_share)),
+                    it if it.header == nth => {
+                        format!(", starts loop {id}, which has {}", units::whole_percent(it.blame_share))
+                    }
                     _ => format!(", in loop {id}"),
                 });
                 let text = format!("block {nth}{}", in_loop.unwrap_or_default());
-                page.spans(&[(&shares(block.raw_share, block.blame_share), Tone::Strong), arrow, (&text, Tone::Strong)]);
+                page.spans(&[
+                    (&shares(block.raw_share, block.blame_share), Tone::Strong),
+                    arrow,
+                    (&text, Tone::Strong),
+                ]);
             }
             Line::Source(at) => {
                 let row = &rows[at];
-                let inlined = row.inlined.last().map(|name| format!(" in {}", short_name(name, 40))).unwrap_or_default();
+                let inlined =
+                    row.inlined.last().map(|name| format!(" in {}", short_name(name, 40))).unwrap_or_default();
                 let (place, source) = (place(row).unwrap_or_default() + &inlined, row.source.as_deref().unwrap_or(""));
-                page.spans(&[(&shares(0.0, 0.0), Tone::Normal), arrow, (&place, Tone::Place), ("  ", Tone::Normal), (source, Tone::Good)]);
+                page.spans(&[
+                    (&shares(0.0, 0.0), Tone::Normal),
+                    arrow,
+                    (&place, Tone::Place),
+                    ("  ", Tone::Normal),
+                    (source, Tone::Good),
+                ]);
             }
             Line::Instruction(at) => {
                 let row = &rows[at];
                 let tone = if row.cause.is_some() || row.blame_share >= NOTABLE { Tone::Warning } else { Tone::Normal };
                 let text = match row.text.split_once(' ') {
-                    Some((verb @ ("call" | "jmp"), name)) if name.len() > TEXT_WIDTH => format!("{verb} {}", short_name(name, TEXT_WIDTH)),
+                    Some((verb @ ("call" | "jmp"), name)) if name.len() > TEXT_WIDTH => {
+                        format!("{verb} {}", short_name(name, TEXT_WIDTH))
+                    }
                     _ => row.text.clone(),
                 };
                 let cause = row.cause.map(|cause| format!("◀ {}  ", word(cause))).unwrap_or_default();
@@ -156,9 +172,17 @@ fn model(pipeline: &Pipeline, rows: &[Row], page: &mut Page) {
         let (row, cycles) = (&rows[link.row], format!("{:>5.1}  ", link.cycles));
         let text = format!("{:>7}  {:TEXT_WIDTH$} ", label(row.offset), row.text);
         let place = place(row).unwrap_or_default();
-        page.spans(&[(&format!("    {mark}"), Tone::Faint), (&cycles, Tone::Strong), (&text, Tone::Normal), (&place, Tone::Place)]);
+        page.spans(&[
+            (&format!("    {mark}"), Tone::Faint),
+            (&cycles, Tone::Strong),
+            (&text, Tone::Normal),
+            (&place, Tone::Place),
+        ]);
     }
-    page.item(("  ", Tone::Normal), &format!("Throughput: {throughput_cycles:.1} cycles a lap; the busiest part is: {busiest_unit}"));
+    page.item(
+        ("  ", Tone::Normal),
+        &format!("Throughput: {throughput_cycles:.1} cycles a lap; the busiest part is: {busiest_unit}"),
+    );
     if let Some(nanos) = pipeline.measured_lap_ns {
         page.item(("  ", Tone::Normal), &format!("Measured: {nanos:.2} ns a lap, from how fast its addresses advance"));
     }
@@ -169,11 +193,20 @@ pub fn annotation(annotation: &Annotation, all: bool, page: &mut Page) {
     let Annotation { overview, rows, warnings } = annotation;
     let Overview { function, module, function_share, function_samples, .. } = overview;
     let (share, samples) = (units::percent(*function_share), units::counted(function_samples.round() as u64, "sample"));
-    page.heading(&format!("{} in {module} takes {share} of the profile itself ({samples}).", short_name(function, 100)));
+    page.heading(&format!(
+        "{} in {module} takes {share} of the profile itself ({samples}).",
+        short_name(function, 100)
+    ));
     page.aside("Raw is where interrupts landed. Blame is inferred from that: the instruction that they waited for.");
     overview.reservation.iter().for_each(|reservation| page.line(reservation));
     for row in overview.culprits.iter().take(CULPRITS).map(|&at| &rows[at]) {
-        let title = format!("{:>6}  {}  {} {}  ", units::percent(row.blame_share), word(row.cause), label(row.offset), row.text);
+        let title = format!(
+            "{:>6}  {}  {} {}  ",
+            units::percent(row.blame_share),
+            word(row.cause),
+            label(row.offset),
+            row.text
+        );
         page.blank();
         page.spans(&[(&title, Tone::Warning), (&place(row).unwrap_or_default(), Tone::Place)]);
         page.item(("        ", Tone::Normal), row.explanation.as_deref().unwrap_or(""));
@@ -182,7 +215,8 @@ pub fn annotation(annotation: &Annotation, all: bool, page: &mut Page) {
     listing(annotation, all, page);
     for (id, it) in overview.loops.iter().enumerate() {
         if let Some(pipeline) = &it.pipeline {
-            let (share, length) = (units::whole_percent(it.blame_share), units::counted(pipeline.instructions as u64, "instruction"));
+            let (share, length) =
+                (units::whole_percent(it.blame_share), units::counted(pipeline.instructions as u64, "instruction"));
             page.blank();
             page.heading(&format!("Loop {id} ({share}): a model of its hottest lap, {length}, on {}", pipeline.core));
             model(pipeline, rows, page);

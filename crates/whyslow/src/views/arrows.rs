@@ -43,7 +43,13 @@ impl Arrows {
             });
             has_turned |= matches!(mark, '┌' | '└');
         }
-        text + if self.arrives[line] { ">" } else if has_turned { "─" } else { " " }
+        text + if self.arrives[line] {
+            ">"
+        } else if has_turned {
+            "─"
+        } else {
+            " "
+        }
     }
 }
 

@@ -38,9 +38,15 @@ fn trial((name, test): Test, source: Source) -> Trial {
 
 fn main() {
     let once = [blame::ONCE, files::ONCE, heap::ONCE, lab::ONCE, launch::ONCE, symbols::ONCE, terminal::ONCE].concat();
-    let by_each_source =
-        [heap::EACH_SOURCE, launch::EACH_SOURCE, stacks::EACH_SOURCE, symbols::EACH_SOURCE, waits::EACH_SOURCE]
-            .concat();
+    let by_each_source = [
+        blame::EACH_SOURCE,
+        heap::EACH_SOURCE,
+        launch::EACH_SOURCE,
+        stacks::EACH_SOURCE,
+        symbols::EACH_SOURCE,
+        waits::EACH_SOURCE,
+    ]
+    .concat();
     let trials = (by_each_source.into_iter().flat_map(|test| [trial(test, Source::Perf), trial(test, Source::Ptrace)]))
         .chain(once.into_iter().map(|test| trial(test, Source::Best)));
     // One at a time: a test's target and its recorder each want a core.

@@ -80,10 +80,9 @@ fn states_add_up_and_queueing_is_not_blocking(rig: &mut Rig) -> Outcome {
     let threads = rig.report("--view threads --process split");
     assert_eq!((threads.rows().len(), threads.summary("usable_cores")), (3, 1.0));
     for row in threads.rows() {
-        assert!(
-            number(&row["runnable_ns"]) > number(&row["running_ns"]) && number(&row["forced_switches"]) > 5.0,
-            "{row}"
-        );
+        assert!(number(&row["runnable_ns"]) > number(&row["running_ns"]), "{row}");
+        // By ptrace, a stop for a sample usually comes before the scheduler would have forced a switch.
+        assert!(number(&row["forced_switches"]) > 5.0 || rig.source == crate::rig::Source::Ptrace, "{row}");
         assert!(number(&row["blocked_ns"]) < 0.1 * number(&row["wall_ns"]), "{row}");
     }
     let cores = rig.report("--view cores --limit 1");

@@ -48,7 +48,8 @@ fn bare(name: &str) -> String {
 
 /// The smaller, the better `name` fits.
 fn fit(name: &str, wanted: &str) -> Option<u8> {
-    let ends = |name: &str| name.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with([':', ' ', '.']));
+    let ends =
+        |name: &str| name.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with([':', ' ', '.']));
     let fits = [name == wanted, ends(&bare(name)), name.to_lowercase().contains(&wanted.to_lowercase())];
     (0..).zip(fits).find(|&(_, fits)| fits).map(|(rank, _)| rank)
 }
@@ -71,7 +72,11 @@ pub(super) fn listing(
         near.sort_by_cached_key(distance);
         near.dedup();
         let near = near.into_iter().take(3).map(|name| format!("`{name}`")).collect();
-        return Err(if evidence.listings.is_empty() { Error::NoCode } else { Error::Unknown { wanted: wanted.into(), near } });
+        return Err(if evidence.listings.is_empty() {
+            Error::NoCode
+        } else {
+            Error::Unknown { wanted: wanted.into(), near }
+        });
     };
 
     // Each listing's samples in the function, and whether it is only inlined there.
@@ -86,9 +91,13 @@ pub(super) fn listing(
     let hottest = hosts.iter().max_by_key(|(_, host)| host.0).filter(|&(&id, _)| evidence.samples(id) > 0.0);
     let Some((&id, &(_, name, is_inlined))) = hottest else { return Err(Error::Cold(wanted.into())) };
     let (name, others) = (&names.functions[name].function, hosts.len() as u64 - 1);
-    let inlined = is_inlined.then(|| format!("`{name}` was inlined, so this is the function that holds most of its samples."));
+    let inlined =
+        is_inlined.then(|| format!("`{name}` was inlined, so this is the function that holds most of its samples."));
     let several = (others > 0).then(|| {
-        format!("`{wanted}` is also in {}; this is the hottest. Give a whole name to pick.", crate::units::counted(others, "other function"))
+        format!(
+            "`{wanted}` is also in {}; this is the hottest. Give a whole name to pick.",
+            crate::units::counted(others, "other function")
+        )
     });
     Ok((id, inlined.into_iter().chain(several).collect()))
 }
@@ -100,7 +109,9 @@ mod tests {
     #[test]
     fn a_name_fits_without_its_path_and_parameters() {
         assert_eq!(fit("main", "main"), Some(0));
-        for name in ["app::run", "unsigned long run<true>(std::vector<int> const&)", "App::run() const", "<A as B>::run"] {
+        for name in
+            ["app::run", "unsigned long run<true>(std::vector<int> const&)", "App::run() const", "<A as B>::run"]
+        {
             assert_eq!(fit(name, "run"), Some(1), "{name}");
         }
         assert_eq!([fit("rerun", "RUN"), fit("walk", "run")], [Some(2), None]);

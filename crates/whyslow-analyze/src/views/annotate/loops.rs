@@ -27,6 +27,8 @@ pub enum Limit {
     Branches,
     /// What it calls, which the model leaves out.
     Calls,
+    /// Nothing in particular: it has many ways round, and the model is of one.
+    Unknown,
 }
 
 /// A step of a chain.
@@ -93,13 +95,19 @@ fn limit(blame: &Blame<'_>, rows: &[Row], model: &Model, block: usize) -> (Limit
         Some((share, limit, what)) => {
             (limit, format!("Neither bound limits it: {} of its time goes on {what}.", units::whole_percent(share)))
         }
+        None if !model.is_typical() => {
+            let share = units::whole_percent(model.coverage);
+            (Limit::Unknown, format!("This lap has only {share} of the loop's time, so its bounds say little."))
+        }
         None if model.is_chained() => {
             (Limit::Latency, "The chain limits it: shorten that, or run several independent ones side by side.".into())
         }
         None if model.latency >= 0.8 * model.throughput && model.latency >= 2.0 => {
             (Limit::Both, "The two bounds are close, so it gets faster only if both come down.".into())
         }
-        None => (Limit::Throughput, "Throughput limits it: it needs fewer or wider instructions, or fewer laps.".into()),
+        None => {
+            (Limit::Throughput, "Throughput limits it: it needs fewer or wider instructions, or fewer laps.".into())
+        }
     }
 }
 

@@ -165,7 +165,9 @@ fn texts(analysis: &Analysis<'_>, blame: &Blame<'_>, symbols: &Symbols, offsets:
         let at = listing.at(address)?;
         let sampled = || sampled_callees.get(&at).map(|name| name.to_string());
         match listing.instructions[at].flow {
-            Flow::Jump(target) | Flow::Branch(target) => listing.at(target).map(|to| label(offsets[to])).or_else(|| function(target)),
+            Flow::Jump(target) | Flow::Branch(target) => {
+                listing.at(target).map(|to| label(offsets[to])).or_else(|| function(target))
+            }
             Flow::Call(target) => target.and_then(function).or_else(sampled),
             _ => None,
         }
@@ -180,7 +182,8 @@ fn rows(analysis: &Analysis<'_>, blame: &Blame<'_>) -> Vec<Row> {
     let all_landed: f64 = blame.tallies.values().map(landed).sum();
     let row = |(at, text): (usize, String)| {
         let (instruction, tally, verdict) = (blame.instruction(at), blame.tallies.get(&at), blame.verdict(at));
-        let chain: Vec<_> = symbols.locate(instruction.address).into_iter().flat_map(|it| symbols.inline_chain(it)).collect();
+        let chain: Vec<_> =
+            symbols.locate(instruction.address).into_iter().flat_map(|it| symbols.inline_chain(it)).collect();
         let file = chain.first().and_then(|location| location.file).map(|file| symbols.files[file].clone());
         let line = chain.first().and_then(|location| location.line);
         let was_seen = blame.evidence.addresses.spread((listing.module, instruction.address)).is_some();
@@ -189,7 +192,10 @@ fn rows(analysis: &Analysis<'_>, blame: &Blame<'_>) -> Vec<Row> {
             offset: offsets[at],
             address: instruction.address,
             text,
-            source: file.as_ref().zip(line).and_then(|(file, line)| Some(profile.source_line(file, line)?.trim().into())),
+            source: file
+                .as_ref()
+                .zip(line)
+                .and_then(|(file, line)| Some(profile.source_line(file, line)?.trim().into())),
             file,
             line,
             inlined: chain.iter().rev().skip(1).map(|it| symbols.functions[it.function].name.clone()).collect(),
@@ -222,7 +228,8 @@ fn reservation(samples: f64, rows: &[Row], blocks: &[Block], loops: &[Loop]) -> 
     };
     let (nth, block) = blocks.iter().enumerate().max_by(|a, b| a.1.blame_share.total_cmp(&b.1.blame_share))?;
     let first = &rows[block.first_row];
-    let in_loop = first.in_loop.map(|it| format!(", and loop {it} around it {}", units::whole_percent(loops[it].blame_share)));
+    let in_loop =
+        first.in_loop.map(|it| format!(", and loop {it} around it {}", units::whole_percent(loops[it].blame_share)));
     let share = units::whole_percent(block.blame_share);
     Some(format!("{why}. Block {nth}, at {}, has {share}{}.", label(first.offset), in_loop.unwrap_or_default()))
 }
