@@ -6,8 +6,8 @@ use std::ops::Range;
 use regex::Regex;
 use serde::Serialize;
 use whyslow_profile::{
-    Basis, EventId, Filter, Frame, HeapFact, Names, Nanos, Profile, Sample, Selector, SiteId, StackId, Table, ThreadId,
-    Unit,
+    Basis, Clue, EventId, Filter, Frame, HeapFact, Names, Nanos, Profile, Sample, Selector, SiteId, StackId, Table,
+    ThreadId, Unit,
 };
 
 use crate::blame::Evidence;
@@ -193,12 +193,20 @@ impl<'a> Analysis<'a> {
     }
 
     /// The kept samples, of all events.
-    fn samples(&self) -> impl Iterator<Item = &'a Sample> + '_ {
+    pub(crate) fn samples(&self) -> impl Iterator<Item = &'a Sample> + '_ {
         let times = self.query.filter.times();
         let is_kept = move |sample: &&Sample| {
             times.contains(&sample.time) && self.kept_threads[sample.thread] && self.kept_stacks[sample.stack]
         };
         self.profile.samples.iter().filter(is_kept)
+    }
+
+    /// The kept clues.
+    pub(crate) fn clues(&self) -> impl Iterator<Item = &'a Clue> + '_ {
+        let times = self.query.filter.times();
+        let is_kept =
+            move |it: &&Clue| times.contains(&it.time) && self.kept_threads[it.thread] && self.kept_stacks[it.stack];
+        self.profile.clues.iter().filter(is_kept)
     }
 
     /// The kept part of the recording's time.

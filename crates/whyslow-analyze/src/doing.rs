@@ -39,6 +39,13 @@ pub(crate) struct Doing {
 }
 
 impl Doing {
+    /// Time that is known by stack alone.
+    pub(crate) fn of(stacks: impl IntoIterator<Item = (StackId, u64)>) -> Self {
+        let mut doing = Self::default();
+        stacks.into_iter().for_each(|(stack, weight)| *doing.stacks.entry(stack).or_default() += weight);
+        doing
+    }
+
     /// Adds what `thread` did in `times`.
     pub(crate) fn add(&mut self, analysis: &Analysis<'_>, thread: ThreadId, times: Range<Nanos>) {
         for sample in analysis.samples_of(thread, times.clone()) {

@@ -2,9 +2,11 @@
 #![forbid(unsafe_code)]
 
 mod analysis;
+mod bare;
 mod blame;
 mod cost;
 mod doing;
+pub mod findings;
 mod own;
 mod summary;
 mod totals;
@@ -15,6 +17,7 @@ mod waiting;
 mod warnings;
 
 pub use analysis::{Analysis, Query, QueryError, Weight};
+pub use bare::bare_name;
 pub use blame::{Cause, Pattern, Reach, Sharing, correct_skid};
 pub use cost::{Certainty, Cost, Figures, Place};
 pub use own::Code;

@@ -44,6 +44,15 @@ pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{ending}", count(number))
 }
 
+/// `once`, `twice`, `3 times`.
+pub fn times(number: u64) -> String {
+    match number {
+        1 => "once".into(),
+        2 => "twice".into(),
+        _ => counted(number, "time"),
+    }
+}
+
 /// Blank for none, so that the eye finds the rest.
 pub fn percent(share: f64) -> String {
     match 100.0 * share {

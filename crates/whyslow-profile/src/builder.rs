@@ -7,8 +7,8 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
-    Chunk, Frame, FrameId, HeapEntry, Id, Invalid, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId,
-    Profile, Sample, Span, StackEnd, StackId, Stacks, Table, Thread, ThreadId, Wait, WaitId,
+    Chunk, Clue, Frame, FrameId, HeapEntry, Id, Invalid, MemoryLevel, Meta, Module, ModuleId, Operand, Process,
+    ProcessId, Profile, Sample, Span, StackEnd, StackId, Stacks, Table, Thread, ThreadId, Usage, Wait, WaitId,
 };
 
 /// Rows in one chunk, at most: reading then needs only a few megabytes beyond the profile itself.
@@ -78,6 +78,8 @@ pub struct Builder {
     threads: Tracked<ThreadId, Thread>,
     samples: Vec<Sample>,
     operands: Vec<Operand>,
+    clues: Vec<Clue>,
+    usage: Vec<Usage>,
     waits: Interned<Wait>,
     spans: Vec<(ThreadId, Span)>,
     heap: Vec<HeapEntry>,
@@ -146,6 +148,16 @@ impl Builder {
     /// Adds an address that an instruction used.
     pub fn operand(&mut self, operand: Operand) {
         self.operands.push(operand);
+    }
+
+    /// Adds a sign of what a thread did.
+    pub fn clue(&mut self, clue: Clue) {
+        self.clues.push(clue);
+    }
+
+    /// Adds a reading of a process's counts.
+    pub fn usage(&mut self, usage: Usage) {
+        self.usage.push(usage);
     }
 
     /// The id of a wait.
@@ -219,6 +231,8 @@ impl Builder {
         in_chunks(&mut chunks, std::mem::take(&mut self.samples), Chunk::Samples);
         self.operands.sort_unstable();
         in_chunks(&mut chunks, std::mem::take(&mut self.operands), Chunk::Operands);
+        in_chunks(&mut chunks, std::mem::take(&mut self.clues), Chunk::Clues);
+        in_chunks(&mut chunks, std::mem::take(&mut self.usage), Chunk::Usage);
         in_chunks(&mut chunks, self.waits.take(), Chunk::Waits);
         self.spans.sort_by_key(|&(thread, _)| thread);
         in_chunks(&mut chunks, std::mem::take(&mut self.spans), Chunk::Spans);

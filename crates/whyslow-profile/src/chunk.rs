@@ -1,8 +1,8 @@
 //! The pieces that a profile is built from.
 
 use crate::{
-    Frame, FrameId, HeapEntry, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId, Progress, Sample,
-    SourceFile, Span, StackId, Symbols, Thread, ThreadId, Wait,
+    Clue, Frame, FrameId, HeapEntry, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId, Progress,
+    Sample, SourceFile, Span, StackId, Symbols, Thread, ThreadId, Usage, Wait,
 };
 
 /// An addition to a profile. It may refer only to what earlier chunks added.
@@ -28,6 +28,10 @@ pub enum Chunk {
     Samples(Vec<Sample>),
     /// More addresses that instructions used.
     Operands(Vec<Operand>),
+    /// More signs of what threads did.
+    Clues(Vec<Clue>),
+    /// More readings of processes' counts.
+    Usage(Vec<Usage>),
     /// The next waits.
     Waits(Vec<Wait>),
     /// The next spans of some threads.

@@ -5,6 +5,7 @@
 
 mod builder;
 mod chunk;
+mod clues;
 pub mod file;
 mod filter;
 mod frames;
@@ -23,6 +24,7 @@ mod waits;
 
 pub use builder::Builder;
 pub use chunk::Chunk;
+pub use clues::{Clue, Counts, Sign, Usage};
 pub use filter::{Filter, Selector};
 pub use frames::{Frame, Module, ModuleKind, NamedFrame};
 pub use heap::{HeapEntry, HeapFact, HeapMode, HeapSite, MemoryLevel, Turnover};

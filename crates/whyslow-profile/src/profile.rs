@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Chunk, Frame, FrameId, HeapEntry, HeapFact, Id, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId,
-    Progress, Sample, Span, StackId, Stacks, Symbols, Table, Thread, ThreadId, Wait, WaitId,
+    Chunk, Clue, Frame, FrameId, HeapEntry, HeapFact, Id, MemoryLevel, Meta, Module, ModuleId, Operand, Process,
+    ProcessId, Progress, Sample, Span, StackId, Stacks, Symbols, Table, Thread, ThreadId, Usage, Wait, WaitId,
 };
 
 /// A chunk contradicts the profile that it was meant for.
@@ -39,6 +39,10 @@ pub struct Profile {
     pub sampled_at: BTreeMap<StackId, StackId>,
     /// Addresses that hot instructions used.
     pub operands: Vec<Operand>,
+    /// Signs of what threads did.
+    pub clues: Vec<Clue>,
+    /// Readings of processes' counts, in order of time.
+    pub usage: Vec<Usage>,
     /// What threads were seen blocked on.
     pub waits: Table<WaitId, Wait>,
     /// Each thread's life, in order of time.
@@ -118,6 +122,15 @@ impl Profile {
                 let known = |it: &Operand| self.threads.has(it.thread) && self.modules.has(it.instruction.0);
                 require(operands.iter().all(known), "an operand has an unknown thread or module")?;
                 self.operands.extend(operands);
+            }
+            Chunk::Clues(clues) => {
+                let known = |clue: &Clue| self.threads.has(clue.thread) && self.stacks.has(clue.stack);
+                require(clues.iter().all(known), "a clue has an unknown thread or stack")?;
+                self.clues.extend(clues);
+            }
+            Chunk::Usage(readings) => {
+                require(readings.iter().all(|it| self.processes.has(it.process)), "a reading has an unknown process")?;
+                self.usage.extend(readings);
             }
             Chunk::Waits(waits) => {
                 let known = |wait: &Wait| {

@@ -14,7 +14,7 @@ use crate::FAULTS_PER_SAMPLE;
 /// The most that a minor fault is taken to cost. It is about 0.5 µs on bare metal, and 1 to 3 µs in a VM.
 const FAULT_COST: Nanos = 3_000;
 /// How far from a dropped tick a witness may be.
-const REACH: Nanos = 100_000_000;
+const REACH: Nanos = 250_000_000;
 /// With fewer system calls than this in reach, their agreement could be chance, and ordinary samples are asked too.
 const ENOUGH_CALLS: usize = 6;
 /// Witnesses asked on each side of a dropped tick.

@@ -9,6 +9,7 @@ mod life;
 mod observation;
 mod operands;
 mod queue;
+mod repeats;
 mod replay;
 mod space;
 mod stacks;

@@ -3,7 +3,7 @@
 use whyslow_binary::arch;
 use whyslow_binary::unwind::{Registers, StackCopy};
 use whyslow_perf::{Mapping, Sample, Task};
-use whyslow_profile::{Blocker, HeapFact};
+use whyslow_profile::{Blocker, Counts, HeapFact};
 
 /// A thread's state at one moment, enough to unwind it.
 #[derive(Clone, Debug, Default)]
@@ -161,6 +161,8 @@ pub enum What {
     InnerTid(u32),
     /// The agent has told something.
     Heap(Box<Heap>),
+    /// The kernel has counted this much for the process.
+    Usage(Counts),
     /// The target can use this many cores.
     UsableCores(f64),
     /// The timer fired on this CPU.

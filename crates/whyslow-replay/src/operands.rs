@@ -13,7 +13,7 @@ use crate::space::{Region, Space};
 /// An address is studied from this sample of it on. A flat profile has many that are never seen again.
 const FIRST_STUDIED: u32 = 2;
 /// Of one instruction in one thread, between two flushes. That is enough to measure a footprint.
-const MOST_KEPT: u32 = 128;
+const MOST_KEPT: u32 = 256;
 /// A longer function is generated, and reading it would hold up the samples.
 const LONGEST_FUNCTION: u64 = 1 << 20;
 /// What a program can map. Anything else is a null pointer that ends a loop, or not an address.

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use whyslow_profile::{ModuleId, Nanos, Operand, ProcessId, Profile};
+use whyslow_profile::{ModuleId, Nanos, Operand, ProcessId, Profile, ThreadId};
 
 pub(crate) const LINE_BYTES: u64 = 64;
 /// Fewer addresses say nothing about a footprint.
 const LEAST_ADDRESSES: usize = 8;
-/// Two threads use a line at once if their samples of it are this many periods apart at most, this many times.
-const NEAR_PERIODS: u64 = 2;
+/// Two threads use a line at once if their samples of it take turns this many times, within this many periods each.
+const NEAR_PERIODS: u64 = 50;
 const LEAST_MEETINGS: usize = 3;
 
 /// How other threads use the cache lines that an instruction does.
@@ -114,6 +114,12 @@ impl<'a> Addresses<'a> {
             .then(|| Spread { footprint: footprint(&kept), bytes_per_second: speed(&kept, self.period()) })
     }
 
+    /// The same for several instructions together, each of which has too few addresses of its own.
+    pub(crate) fn joint_footprint(&self, instructions: impl Iterator<Item = (ModuleId, u64)>) -> Option<u64> {
+        let all: Vec<&Operand> = instructions.flat_map(|instruction| self.of(instruction)).collect();
+        (all.len() >= 2 * LEAST_ADDRESSES).then(|| footprint(&all))
+    }
+
     fn find_shared_lines(&self) -> FxHashMap<(ProcessId, u64), Sharing> {
         let cores = self.profile.progress.usable_cores.or(self.profile.meta.machine.usable_cores);
         if self.profile.threads.len() < 2 || cores.is_some_and(|cores| cores <= 1.0) {
@@ -124,18 +130,31 @@ impl<'a> Addresses<'a> {
         let judge = |uses: &[&Operand]| {
             let near =
                 |a: &Operand, b: &Operand| a.thread != b.thread && b.time - a.time <= NEAR_PERIODS * self.period();
-            let meetings = || uses.windows(2).filter(|pair| near(pair[0], pair[1]));
-            if meetings().count() < LEAST_MEETINGS {
+            let meetings = uses.windows(2).filter(|pair| near(pair[0], pair[1])).count();
+            if meetings < LEAST_MEETINGS || !uses.iter().any(|operand| operand.stores) {
                 return None;
             }
-            // A load and the store after it are one update, so what counts is whether the place is ever written.
-            let writes: BTreeMap<u64, &Operand> =
-                uses.iter().filter(|it| it.stores).map(|&it| (it.address, it)).collect();
-            let is_written = |operand: &Operand| writes.values().any(|write| overlap(write, operand));
-            let conflicts = || meetings().filter(|pair| is_written(pair[0]) || is_written(pair[1]));
-            let (all, same) = (conflicts().count(), conflicts().filter(|pair| overlap(pair[0], pair[1])).count());
-            let sharing = if 10 * same > all { Sharing::SameBytes } else { Sharing::SameLine };
-            (all >= LEAST_MEETINGS).then(|| (self.line(uses[0]), sharing))
+            let mut places: BTreeMap<(u64, ThreadId), (&Operand, usize)> = BTreeMap::new();
+            uses.iter().for_each(|&it| places.entry((it.address, it.thread)).or_insert((it, 0)).1 += 1);
+            let mut users: BTreeMap<u64, Vec<&Operand>> = BTreeMap::new();
+            places.values().for_each(|&(it, _)| users.entry(it.address).or_default().push(it));
+            // Two users of a place are enough to tell whether one is not a given thread.
+            let is_common = |it: &Operand| {
+                users
+                    .values()
+                    .flat_map(|users| users.iter().take(2))
+                    .any(|other| other.thread != it.thread && overlap(it, other))
+            };
+            let common: usize = places.values().filter(|place| is_common(place.0)).map(|place| place.1).sum();
+            // Threads keep to their own bytes only if they are seen to come back to them.
+            let repeated: usize = places.values().map(|place| place.1).filter(|&count| count > 1).sum();
+            let is_apart = 10 * common < uses.len() && 2 * repeated >= uses.len();
+            let sharing = if is_apart {
+                Some(Sharing::SameLine)
+            } else {
+                (4 * common >= uses.len()).then_some(Sharing::SameBytes)
+            };
+            Some((self.line(uses[0]), sharing?))
         };
         operands.chunk_by(|a, b| self.line(a) == self.line(b)).filter_map(judge).collect()
     }
@@ -151,8 +170,6 @@ impl<'a> Addresses<'a> {
 
 #[cfg(test)]
 mod tests {
-    use whyslow_profile::ThreadId;
-
     use super::*;
 
     fn sampled(mut address: impl FnMut(u64) -> u64) -> Vec<Operand> {

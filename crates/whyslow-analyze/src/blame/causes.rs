@@ -3,7 +3,7 @@
 use serde::Serialize;
 use whyslow_binary::instruction::{Flow, Instruction, Kind};
 
-use super::{Blame, Pattern, Reach, Sharing};
+use super::{Blame, Pattern, Reach, Sharing, capacity};
 use crate::units;
 
 /// An instruction gets a cause from this many samples, and this share of its function.
@@ -95,16 +95,27 @@ impl Blame<'_> {
         }
     }
 
+    /// Whether a load whose addresses are unknown could range beyond the caches.
+    pub(crate) fn could_miss(&self, at: usize) -> bool {
+        let (profile, Some(load)) = (self.evidence.profile, self.instruction(at).load()) else { return false };
+        let resident = profile.usage.iter().map(|usage| usage.counts.resident).max();
+        let maker = self.paths.slice(self.paths.lead_up(at), load.index).first().map(|&maker| self.instruction(maker));
+        let is_small_table = maker.and_then(|maker| maker.load()).is_some_and(|index| index.bytes <= 2);
+        !load.on_stack
+            && !is_small_table
+            && resident.is_none_or(|bytes| bytes > 16 * capacity(&profile.meta.machine, 2))
+    }
+
     /// Whether it waits for memory, given that it stands out.
     fn is_miss(&self, at: usize, reach: &Reach) -> bool {
-        let dominates = self.credit[at] > self.surroundings(self.listing.block_of[at]) / 2.0;
+        /// A short loop can put half of its samples on any instruction.
+        const DOMINATES: f64 = 0.7;
+        let dominates = self.credit[at] > DOMINATES * self.surroundings(self.listing.block_of[at]);
         reach.misses()
             || match (reach.pattern, reach.fits_in) {
                 // Nothing hides the second cache's latency from a chain of loads.
                 (Pattern::Chased, Some("L2")) => reach.bytes_per_second.is_none(),
-                (Pattern::Chased | Pattern::Scattered, None) => {
-                    dominates && self.instruction(at).load().is_some_and(|load| !load.on_stack)
-                }
+                (Pattern::Chased | Pattern::Scattered, None) => dominates && self.could_miss(at),
                 _ => false,
             }
     }

@@ -46,7 +46,7 @@ pub struct Reach {
     pub is_far: bool,
 }
 
-fn capacity(machine: &Machine, level: u32) -> u64 {
+pub(crate) fn capacity(machine: &Machine, level: u32) -> u64 {
     match machine.caches.iter().find(|cache| cache.level == level) {
         None if machine.caches.is_empty() => USUAL_CACHES[level as usize - 1],
         cache => cache.map_or(0, |cache| cache.bytes),

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
-use whyslow_profile::{Nanos, ProcessId, ThreadId, WaitId};
+use whyslow_profile::{Nanos, ProcessId, SiteId, ThreadId, WaitId};
 
 use crate::{Analysis, Certainty, Place, Primitive, Reason};
 
@@ -45,6 +45,8 @@ pub struct Row {
     pub wait_ns: u64,
     /// Its stack, innermost first.
     pub stack: Vec<Place>,
+    #[serde(skip)]
+    pub(crate) site: Option<SiteId>,
 }
 
 /// The wait that a thread never came back from.
@@ -147,7 +149,7 @@ pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
     deadlocks.retain(|(threads, _)| threads.iter().any(is_kept));
     let row = |deadlock, basis, id: &ThreadId| {
         let (thread, last) = (&profile.threads[*id], stuck[id]);
-        let meaning = waiting.meanings[last.wait];
+        let (meaning, site) = (waiting.meanings[last.wait], analysis.ownership().site(&analysis.names, stack_of(id)));
         Row {
             deadlock,
             basis,
@@ -157,11 +159,8 @@ pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
             lock: (meaning.reason == Reason::Lock).then(|| analysis.lock_name(last.wait)),
             primitive: meaning.primitive,
             holder_tid: meaning.owner.map(|owner| profile.threads[owner].tid),
-            place: analysis
-                .ownership()
-                .site(&analysis.names, stack_of(id))
-                .map(|site| analysis.place(site))
-                .unwrap_or_default(),
+            site,
+            place: site.map(|site| analysis.place(site)).unwrap_or_default(),
             start_ns: last.start,
             wait_ns: last.end - last.start,
             stack: analysis.names.outward(stack_of(id)).map(|site| analysis.place(site)).collect(),

@@ -51,6 +51,8 @@ pub struct Row {
     pub holder_basis: Option<Certainty>,
     /// Why the holder was blocked itself, if it was for most of the time.
     pub holder_reason: Option<Reason>,
+    #[serde(skip)]
+    pub(crate) site: Option<SiteId>,
 }
 
 impl Analysis<'_> {
@@ -74,7 +76,7 @@ impl Analysis<'_> {
 }
 
 /// A lock, and a line that waits for it.
-type Group = (LockKey, Option<SiteId>);
+pub(crate) type Group = (LockKey, Option<SiteId>);
 
 /// The threads and functions that have been seen to wait for a lock.
 #[derive(Default)]
@@ -136,6 +138,10 @@ fn add_holder(analysis: &Analysis<'_>, row: &mut Row, lock: LockKey, sleeps: &[S
 
 /// The locks, longest wait first.
 pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
+    rows_where(analysis, |_| true)
+}
+
+pub(crate) fn rows_where(analysis: &Analysis<'_>, is_wanted: impl Fn(Group) -> bool) -> Vec<Row> {
     let (profile, waiting) = (analysis.profile, analysis.waiting());
     let mut users: BTreeMap<LockKey, Users> = BTreeMap::new();
     let mut groups: BTreeMap<Group, Vec<Sleep>> = BTreeMap::new();
@@ -149,7 +155,7 @@ pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
         }
     }
     let blocked = |sleeps: &[Sleep]| sleeps.iter().map(|sleep| sleep.blocked).sum::<Nanos>();
-    let mut groups: Vec<_> = groups.into_iter().collect();
+    let mut groups: Vec<_> = groups.into_iter().filter(|&(group, _)| is_wanted(group)).collect();
     groups.sort_by_cached_key(|(_, sleeps)| std::cmp::Reverse(blocked(sleeps)));
 
     let row = |(rank, ((lock, site), sleeps)): (usize, (Group, Vec<Sleep>))| {
@@ -163,6 +169,7 @@ pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
             count: sleeps.iter().map(|sleep| u64::from(sleep.count)).sum::<u64>().max(threads as u64),
             estimated_ns: sleeps.iter().filter(|sleep| sleep.is_estimated).map(|sleep| sleep.blocked).sum(),
             threads,
+            site,
             ..Row::default()
         };
         if rank < ROWS_WITH_HOLDERS {

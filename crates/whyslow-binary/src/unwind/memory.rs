@@ -3,7 +3,7 @@
 use crate::arch;
 
 /// A thread's registers by DWARF number. Any but the program counter and the stack pointer may be unknown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Registers {
     values: [u64; arch::REGISTERS],
     known: u64,

@@ -25,6 +25,8 @@ const SPANS: u16 = 14;
 const HEAP: u16 = 15;
 const MEMORY: u16 = 16;
 const OPERANDS: u16 = 17;
+const CLUES: u16 = 18;
+const USAGE: u16 = 19;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -77,6 +79,8 @@ pub(super) fn encode(chunk: &Chunk) -> Result<(u16, Vec<u8>), Failure> {
         Chunk::Heap(entries) => (HEAP, pack(entries)?),
         Chunk::Memory(levels) => (MEMORY, pack(levels)?),
         Chunk::Operands(operands) => (OPERANDS, pack(&OperandColumns::new(operands))?),
+        Chunk::Clues(clues) => (CLUES, pack(clues)?),
+        Chunk::Usage(readings) => (USAGE, pack(readings)?),
         Chunk::Source(files) => (SOURCE, pack(files)?),
         Chunk::End => (END, Vec::new()),
     })
@@ -112,6 +116,8 @@ pub(super) fn decode(kind: u16, bytes: &[u8]) -> Result<Option<Chunk>, Failure> 
         HEAP => Chunk::Heap(unpack(bytes)?),
         MEMORY => Chunk::Memory(unpack(bytes)?),
         OPERANDS => Chunk::Operands(unpack::<OperandColumns>(bytes)?.rows().ok_or(RAGGED)?),
+        CLUES => Chunk::Clues(unpack(bytes)?),
+        USAGE => Chunk::Usage(unpack(bytes)?),
         SOURCE => Chunk::Source(unpack(bytes)?),
         END => Chunk::End,
         _ => return Ok(None),

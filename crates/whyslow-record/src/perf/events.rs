@@ -13,8 +13,8 @@ use super::Rings;
 
 pub(super) struct Events {
     timer: Spec,
-    /// Tells where page faults come from, for when ticks in the kernel are withheld.
-    faults: Option<Spec>,
+    /// Tells where page faults come from.
+    faults: Spec,
     tracking: Spec,
     /// The timers and the fault events.
     sampling: Vec<Event>,
@@ -30,7 +30,7 @@ impl Events {
         let sampling = |counter, period| Spec { sampling: Some((period, stacks)), start: sample, ..Spec::new(counter) };
         Self {
             timer: sampling(Counter::CpuClock, period),
-            faults: (!kernel).then(|| sampling(Counter::PageFaults, FAULTS_PER_SAMPLE)),
+            faults: sampling(Counter::PageFaults, FAULTS_PER_SAMPLE),
             tracking: Spec { tracking: true, build_ids: true, start: follow, ..Spec::new(Counter::Nothing) },
             sampling: Vec::new(),
             watching: Vec::new(),
@@ -67,11 +67,9 @@ impl Events {
                 opened => opened?,
             });
             self.sampling.push(open(self.timer, &rings.samples)?);
-            if let Some(faults) = self.faults {
-                let event = open(faults, &rings.samples)?;
-                self.fault_ids.insert(event.id()?);
-                self.sampling.push(event);
-            }
+            let faults = open(self.faults, &rings.samples)?;
+            self.fault_ids.insert(faults.id()?);
+            self.sampling.push(faults);
         }
         self.watching.push(watching);
         Ok(())

@@ -2,6 +2,7 @@
 
 mod interrupts;
 mod setup;
+mod usage;
 
 use std::os::fd::AsFd;
 use std::time::Duration;
@@ -79,6 +80,7 @@ pub struct Session {
     /// When sampling starts.
     origin: u64,
     next_cores_check: u64,
+    usage: usage::UsageReader,
     batch: Vec<Observation>,
 }
 
@@ -113,6 +115,7 @@ impl Session {
             child,
             exit_status: None,
             origin,
+            usage: usage::UsageReader::default(),
             next_cores_check: origin + 20 * MILLISECOND,
             batch,
         };
@@ -202,11 +205,16 @@ impl Session {
             let next_look = if is_behind { now + URGENT_INTERVAL } else { self.sampler.look(&mut self.batch) };
             for observation in &self.batch[std::mem::replace(&mut inspected, self.batch.len())..] {
                 match observation.what {
-                    What::Tick(..) | What::Stop(..) | What::Exit => last_active = now,
+                    What::Tick(..) | What::Stop(..) | What::Fault(_) => {
+                        last_active = now;
+                        self.usage.saw(observation.task);
+                    }
+                    What::Exit => last_active = now,
                     What::Map(_) | What::Maps(_) => last_mapping = now,
                     _ => {}
                 }
             }
+            self.usage.poll(now, &mut self.batch);
             let is_urgent = last_mapping + RING_DELAY >= last_sent;
             let send_at = last_sent + if is_urgent { URGENT_INTERVAL } else { BATCH_INTERVAL };
             if !is_behind && (now >= send_at || self.batch.len() >= BATCH_LENGTH) {

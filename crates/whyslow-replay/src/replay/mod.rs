@@ -7,10 +7,13 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use whyslow_perf::{Mapping, Task};
-use whyslow_profile::{Basis, Builder, Chunk, EventId, Frame, Nanos, Progress, Sample, StackEnd, StackId, ThreadId};
+use whyslow_profile::{
+    Basis, Builder, Chunk, Clue, EventId, Frame, Nanos, Progress, Sample, Sign, StackEnd, StackId, ThreadId, Usage,
+};
 
 use crate::images::Images;
 use crate::operands::Operands;
+use crate::repeats::Repeats;
 use crate::space::Space;
 use crate::stacks::Walker;
 use crate::symbolise::{self, Counts};
@@ -51,6 +54,7 @@ pub struct Replay {
     tasks: Tasks,
     walker: Walker,
     operands: Operands,
+    repeats: Repeats,
     heap: heap::HeapState,
     counts: Counts,
     progress: Progress,
@@ -78,6 +82,7 @@ impl Replay {
             tasks: Tasks::default(),
             walker: Walker::default(),
             operands: Operands::default(),
+            repeats: Repeats::default(),
             heap: heap::HeapState::default(),
             counts: Counts::default(),
             progress: Progress::default(),
@@ -120,16 +125,22 @@ impl Replay {
             What::Account(account) => self.account(task, *account, time),
             What::InnerTid(inner) => drop(tasks.get(builder, task, time).1.outer_tids.insert(inner, task.tid)),
             What::Heap(heap) => self.heap(task, *heap, time),
+            What::Usage(counts) if tasks.is_alive(task) => {
+                let thread = tasks.get(builder, task, time).0.id;
+                builder.usage(Usage { time, process: builder.threads()[thread].process, counts });
+            }
+            What::Usage(_) => {}
             What::UsableCores(cores) => self.progress.usable_cores = Some(cores),
             What::Tick(cpu, capture) => self.tick(task, cpu, &capture, time),
             What::Fault(capture) => {
-                let (_, stack) = self.user_stack(task, &capture, time);
+                let (thread, stack) = self.user_stack(task, &capture, time);
+                self.builder.clue(Clue { time, thread, stack, sign: Sign::Faults(crate::FAULTS_PER_SAMPLE as u32) });
                 self.tasks.get(&mut self.builder, task, time).0.kernel_time.fault((time, stack));
             }
             What::Stop(periods, capture) => {
                 let (thread, user) = self.user_stack(task, &capture, time);
                 let stack = self.whole_stack(user, &capture);
-                self.keep_operands(task, &capture, time);
+                self.keep_details(task, &capture, (time, user));
                 (0..periods).for_each(|_| self.sample(thread, stack, time, None, Basis::Interrupt));
             }
             What::FamilyTime(total) => {
@@ -218,16 +229,20 @@ impl Replay {
         if capture.in_kernel { self.walker.in_kernel(&mut self.builder, user, &capture.kernel_stack) } else { user }
     }
 
-    fn keep_operands(&mut self, task: Task, capture: &Capture, time: Nanos) {
+    /// What else a sample's registers tell.
+    fn keep_details(&mut self, task: Task, capture: &Capture, (time, stack): (Nanos, StackId)) {
         let (thread, process) = self.tasks.get(&mut self.builder, task, time);
         self.operands.add(&mut self.builder, &process.space, capture, (thread.id, time));
+        if self.repeats.is_unchanged(thread.id, capture) {
+            self.builder.clue(Clue { time, thread: thread.id, stack, sign: Sign::Unchanged });
+        }
     }
 
     fn tick(&mut self, task: Task, cpu: u16, capture: &Capture, time: Nanos) {
         let (thread, user) = self.user_stack(task, capture, time);
         let stack = self.whole_stack(user, capture);
         self.sample(thread, stack, time, Some(cpu), Basis::Interrupt);
-        self.keep_operands(task, capture, time);
+        self.keep_details(task, capture, (time, user));
         self.last_ticks.insert(cpu, time);
         if self.settings.ticks != Ticks::Complete && self.tasks.is_alive(task) {
             let thread = self.tasks.get(&mut self.builder, task, time).0;
@@ -276,6 +291,7 @@ impl Replay {
         self.losses.retain(|(_, times)| times.end >= time);
         self.tasks.sweep(time);
         self.operands.flush();
+        self.repeats.flush();
         self.progress.duration = time;
         let mut chunks = self.builder.take();
         chunks.push(Chunk::Progress(self.progress.clone()));

@@ -3,6 +3,7 @@
 mod annotation;
 mod arrows;
 mod columns;
+mod findings;
 mod flat;
 mod heap;
 mod overview;
@@ -29,6 +30,8 @@ const MAX_STRETCHES: usize = 10_000;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum View {
+    /// What makes the program slow, and what to try
+    Findings,
     /// Time by function
     Hotspots,
     /// Time by line of your own code, with the library and kernel code that it calls
@@ -67,6 +70,7 @@ impl View {
             Self::Threads | Self::Cores | Self::Waits | Self::Locks | Self::Stalls | Self::Deadlocks => {
                 Some(Weight::Wait)
             }
+            Self::Findings => Some(Weight::Cpu),
             Self::Heap | Self::Footprint => Some(Weight::Bytes),
         }
     }
@@ -94,6 +98,10 @@ struct Printer<'a, 'p> {
     analysis: &'a Analysis<'p>,
     settings: &'a Settings,
     out: &'a mut dyn Write,
+    /// What it means if there are no rows.
+    empty: Option<String>,
+    /// The view's own warnings.
+    hints: Vec<String>,
 }
 
 impl Printer<'_, '_> {
@@ -105,7 +113,7 @@ impl Printer<'_, '_> {
     ) -> anyhow::Result<()> {
         let Settings { format, limit, .. } = *self.settings;
         let summary = self.analysis.summary();
-        let warnings = self.analysis.warnings(&summary);
+        let warnings = [self.hints, self.analysis.warnings(&summary)].concat();
         let shown =
             &rows[..rows.len().min(limit.unwrap_or(if format == Format::Text { text_rows } else { usize::MAX }))];
         if format != Format::Text {
@@ -115,7 +123,7 @@ impl Printer<'_, '_> {
         overview::headline(&summary, &mut page);
         page.blank();
         if rows.is_empty() {
-            page.line("Nothing to show in this view.");
+            page.line(self.empty.as_deref().unwrap_or("Nothing to show in this view."));
         }
         show(shown, &mut page);
         if shown.len() < rows.len() {
@@ -140,8 +148,16 @@ pub fn write(
         overview(analysis, settings, &mut page);
         return Ok(out.write_all(page.text().as_bytes())?);
     }
-    let printer = Printer { analysis, settings, out };
+    let printer = Printer { analysis, settings, out, empty: None, hints: Vec::new() };
     match view.unwrap_or(View::Hotspots) {
+        View::Findings => {
+            let diagnosis = whyslow_analyze::findings::diagnose(analysis);
+            Printer { empty: diagnosis.verdict, hints: diagnosis.hints, ..printer }.print(
+                &diagnosis.rows,
+                SCREENFUL,
+                findings::findings,
+            )
+        }
         View::Hotspots => printer.print(&views::hotspots::rows(analysis), SCREENFUL, flat::hotspots),
         View::Own => printer.print(&views::own::rows(analysis), SCREENFUL, flat::own),
         View::Lines => printer.print(&views::lines::rows(analysis), SCREENFUL, flat::lines),

@@ -1,5 +1,6 @@
 //! What `run` prints, and the lines around every other view.
 
+use whyslow_analyze::findings::{self, Kind};
 use whyslow_analyze::views::{cores, deadlocks, heap, hotspots, locks, own, threads, waits};
 use whyslow_analyze::{Analysis, Code, Reason, Summary, Weight};
 use whyslow_profile::{Scope, Source};
@@ -7,6 +8,7 @@ use whyslow_profile::{Scope, Source};
 use super::{Settings, flat};
 use crate::text::{Page, units};
 
+const FINDINGS: usize = 5;
 const FUNCTIONS: usize = 10;
 const LINES: usize = 6;
 const WAITS: usize = 4;
@@ -68,7 +70,7 @@ fn section<R>(page: &mut Page, heading: Option<&str>, rows: &[R], show: fn(&[R],
 }
 
 /// The account of the time that was not spent running, unless one thread simply ran throughout.
-fn wall_time(analysis: &Analysis<'_>, summary: &Summary, settings: &Settings, page: &mut Page) {
+fn wall_time(analysis: &Analysis<'_>, summary: &Summary, settings: &Settings, found: &[Kind], page: &mut Page) {
     /// A wait is worth a line from one part in this many of the run.
     const NOTABLE: u64 = 20;
     let (threads, notable) = (threads::rows(analysis), summary.wall_ns / NOTABLE);
@@ -86,19 +88,31 @@ fn wall_time(analysis: &Analysis<'_>, summary: &Summary, settings: &Settings, pa
     // A thread that waits for another to end costs nothing itself.
     let waits = first(waits::rows(analysis), count, |row| row.wait_ns > notable && row.reason != Reason::Join);
     section(page, Some("Longest waits"), &waits, super::waits::waits);
-    section(
-        page,
-        Some("Contended locks"),
-        &first(locks::rows(analysis), count, |row| row.wait_ns > notable),
-        super::waits::locks,
-    );
-    section(page, Some("Stalls of a loop"), &first(settings.stalls(analysis), count, |_| true), super::waits::stalls);
+    if !found.contains(&Kind::LockContention) && !found.contains(&Kind::Deadlock) {
+        let locks = first(locks::rows(analysis), count, |row| row.wait_ns > notable);
+        section(page, Some("Contended locks"), &locks, super::waits::locks);
+    }
+    if !found.contains(&Kind::Stall) {
+        section(
+            page,
+            Some("Stalls of a loop"),
+            &first(settings.stalls(analysis), count, |_| true),
+            super::waits::stalls,
+        );
+    }
 }
 
 pub fn overview(analysis: &Analysis<'_>, settings: &Settings, page: &mut Page) {
     let limit = settings.limit;
     let summary = analysis.summary();
     headline(&summary, page);
+    let mut found = Vec::new();
+    if summary.weight == Weight::Cpu {
+        let diagnosis = findings::diagnose(analysis);
+        page.blank();
+        super::findings::diagnosis(&diagnosis, limit.unwrap_or(FINDINGS), page);
+        found.extend(diagnosis.rows.iter().map(|row| row.kind));
+    }
     section(page, None, &deadlocks::rows(analysis), super::waits::deadlocks);
 
     let mut functions = hotspots::rows(analysis);
@@ -128,6 +142,6 @@ pub fn overview(analysis: &Analysis<'_>, settings: &Settings, page: &mut Page) {
         page.heading("Heap");
         super::heap::overview(&allocations, limit.unwrap_or(LINES), page);
     }
-    wall_time(analysis, &summary, settings, page);
+    wall_time(analysis, &summary, settings, &found, page);
     footer(&analysis.warnings(&summary), page);
 }

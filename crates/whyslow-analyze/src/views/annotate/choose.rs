@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use whyslow_profile::{NameId, Table};
 
-use crate::Analysis;
 use crate::blame::Evidence;
+use crate::{Analysis, bare_name};
 
 /// Why there is nothing to annotate.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,27 +30,11 @@ pub enum Error {
     Cold(String),
 }
 
-/// `name` without its arguments and template or generic parameters.
-fn bare(name: &str) -> String {
-    let mut depth = 0usize;
-    let outside = |&(at, character): &(usize, char)| {
-        let before = depth;
-        match character {
-            '<' | '(' if at > 0 => depth += 1,
-            '>' | ')' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        before == 0 && depth == 0
-    };
-    let bare: String = name.char_indices().filter(outside).map(|(_, character)| character).collect();
-    bare.trim_end_matches(" const").trim_end_matches("::").to_owned()
-}
-
 /// The smaller, the better `name` fits.
 fn fit(name: &str, wanted: &str) -> Option<u8> {
     let ends =
         |name: &str| name.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with([':', ' ', '.']));
-    let fits = [name == wanted, ends(&bare(name)), name.to_lowercase().contains(&wanted.to_lowercase())];
+    let fits = [name == wanted, ends(&bare_name(name)), name.to_lowercase().contains(&wanted.to_lowercase())];
     (0..).zip(fits).find(|&(_, fits)| fits).map(|(rank, _)| rank)
 }
 
@@ -68,7 +52,7 @@ pub(super) fn listing(
     let fits: Table<NameId, Option<u8>> = names.functions.map(|name| fit(&name.function, wanted));
     let Some(best) = fits.values().flatten().min().copied() else {
         let mut near: Vec<&str> = names.functions.values().filter(|it| it.is_real).map(|it| &*it.function).collect();
-        let distance = |name: &&str| strsim::levenshtein(bare(name).rsplit(':').next().unwrap_or(name), wanted);
+        let distance = |name: &&str| strsim::levenshtein(bare_name(name).rsplit(':').next().unwrap_or(name), wanted);
         near.sort_by_cached_key(distance);
         near.dedup();
         let near = near.into_iter().take(3).map(|name| format!("`{name}`")).collect();
