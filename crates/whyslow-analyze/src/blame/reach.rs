@@ -12,6 +12,8 @@ use super::paths::Paths;
 const USUAL_CACHES: [u64; 3] = [32 << 10, 1 << 20, 32 << 20];
 /// What one core reads from RAM in a second, where that was not measured.
 const USUAL_BANDWIDTH: f64 = 10e9;
+/// A loop may split that between this many arrays, writing back included.
+const STREAMS: f64 = 5.0;
 
 /// How an address changes from one lap of a loop to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -103,7 +105,7 @@ impl Reach {
         let is_far = match (pattern, speed) {
             (Pattern::Fixed, _) => false,
             (Pattern::Strided, None) if is_prefetched => exceeds(3),
-            (_, Some(speed)) if is_prefetched || stride_bytes.is_none() => exceeds(2) && speed >= bandwidth / 3.0,
+            (_, Some(speed)) if is_prefetched || stride_bytes.is_none() => exceeds(2) && speed >= bandwidth / STREAMS,
             _ => exceeds(2),
         };
         let level = (1..=3).find(|&level| !exceeds(level));

@@ -197,12 +197,12 @@ impl Case<'_, '_> {
         for it in &suspects {
             self.claim(&it.group.stacks, Claim::Explained);
             // The rest of such a function is not worth a finding of its own.
-            let hosts: std::collections::BTreeSet<_> = it.group.stacks.iter().map(|&stack| self.host(stack)).collect();
-            let rest: Vec<StackId> =
-                self.stacks(Claim::Open).filter(|&stack| hosts.contains(&self.host(stack))).collect();
-            if self.group(rest.iter().copied()).share < 2.0 * it.group.share {
-                self.claim(&rest, Claim::Involved);
-            }
+            let hosts = self.groups(it.group.stacks.iter().copied(), |stack| self.host(stack));
+            let hosts: Vec<_> =
+                hosts.into_iter().filter(|host| host.1.share >= it.group.share / 50.0).map(|host| host.0).collect();
+            let is_beside = |&stack: &StackId| self.host(stack).is_some_and(|host| hosts.contains(&host));
+            let rest: Vec<StackId> = self.stacks(Claim::Open).filter(is_beside).collect();
+            self.claim(&rest, Claim::Involved);
         }
         suspects
     }
@@ -213,7 +213,7 @@ impl Case<'_, '_> {
         let (name, prominence) =
             (crate::bare_name(&self.holder(suspects.worst)), crate::units::whole_percent(worst.prominence));
         let account = match suspects.functions {
-            1 => format!("One {noun} takes {prominence} of {name}; with its like, {time}."),
+            1 => format!("One {noun} takes {prominence} of {name}, and all such there take {time}."),
             count => format!(
                 "It is the same in {count} functions, for {time} in all. The worst {noun} takes {prominence} of {name}."
             ),

@@ -11,8 +11,10 @@ use super::case::{Case, Claim};
 const WIDE_FOR: f64 = 0.03;
 /// Up to this many threads count as one: the others only wake up now and then.
 const ALONE: f64 = 1.3;
-/// Lone work is the team's if this much of the team's time is in code that it also runs.
-const SAME_WORK: f64 = 0.3;
+/// Code that no other thread was seen in is still the team's if this many of its samples follow code that one was.
+const INTERLEAVED: f64 = 0.04;
+/// Fewer could be just the start of each serial phase.
+const LEAST_TURNS: f64 = 12.0;
 
 /// What ran in the narrow stretches.
 #[derive(Default)]
@@ -34,20 +36,27 @@ pub(super) struct Phases {
     pub(super) serial: Narrow,
 }
 
-/// A stack's compiled functions of the user's own: the outermost, and the innermost two.
-#[derive(Clone)]
-struct Job {
-    all: Vec<NameId>,
-    inner: (NameId, Option<NameId>),
+/// What a stack is doing: its innermost two compiled functions of the user's own.
+type Job = (NameId, Option<NameId>);
+
+/// A stack's compiled functions of the user's own, innermost first.
+fn functions(case: &Case<'_, '_>, stack: StackId) -> Vec<NameId> {
+    let (analysis, frames) = (case.analysis, case.analysis.profile.stacks.frames(stack));
+    let own =
+        frames.filter_map(|frame| analysis.names.of(frame).iter().find(|&&site| analysis.ownership().is_own(site)));
+    let mut functions: Vec<NameId> = own.map(|&site| case.function(site)).collect();
+    functions.dedup();
+    functions
 }
 
-fn job(case: &Case<'_, '_>, stack: StackId) -> Option<Job> {
-    let (analysis, mut all) = (case.analysis, Vec::new());
-    for frame in analysis.profile.stacks.frames(stack) {
-        let own = analysis.names.of(frame).iter().find(|&&site| analysis.ownership().is_own(site));
-        all.extend(own.map(|&site| case.function(site)).filter(|function| all.last() != Some(function)));
-    }
-    Some(Job { inner: (*all.first()?, all.get(1).copied()), all })
+/// One thread's samples of one stack in the narrow stretches.
+#[derive(Default)]
+struct Lone {
+    weight: u64,
+    share: f64,
+    saving: f64,
+    /// The stack of the sample before each.
+    after: Vec<StackId>,
 }
 
 /// Whether a thread that runs alone has more work than its team, and did not just start later. In a pool that lasts,
@@ -60,7 +69,8 @@ fn is_overloaded(case: &Case<'_, '_>, thread: ThreadId, teams: &[BTreeSet<Thread
         |thread| 4 * spans(thread).map(|(span, _)| span.duration()).sum::<u64>() >= 3 * case.timeline.length;
     let team = teams.iter().filter(|team| team.contains(&thread)).max_by_key(|team| team.len());
     let mates: Vec<ThreadId> = team.into_iter().flatten().copied().filter(|&mate| mate != thread).take(64).collect();
-    cpu(thread) * mates.len() as f64 >= MORE * mates.iter().map(|&mate| cpu(mate)).sum::<f64>()
+    mates.is_empty()
+        || cpu(thread) * mates.len() as f64 >= MORE * mates.iter().map(|&mate| cpu(mate)).sum::<f64>()
         || is_lasting(thread) && mates.iter().all(|&mate| is_lasting(mate))
 }
 
@@ -76,53 +86,57 @@ impl Phases {
             return None;
         }
 
-        let jobs: FxHashMap<StackId, Job> =
-            case.stacks(Claim::Explained).filter_map(|it| Some((it, job(case, it)?))).collect();
-        let open: BTreeSet<StackId> = case.stacks(Claim::Involved).collect();
-        // For each function that threads start in: the time of each job in the wide stretches, by thread.
-        let mut teams: BTreeMap<NameId, FxHashMap<_, u64>> = BTreeMap::new();
-        let mut lone: BTreeMap<(ThreadId, StackId), (u64, f64, f64)> = BTreeMap::new();
+        let paths =
+            case.stacks(Claim::Involved).filter(|&it| !case.is_in_kernel(it)).map(|it| (it, functions(case, it)));
+        let paths: FxHashMap<StackId, Vec<NameId>> = paths.filter(|(_, path)| !path.is_empty()).collect();
+        let job = |stack: StackId| -> Job { (paths[&stack][0], paths[&stack].get(1).copied()) };
+        // A team is the threads that start in one function. For each, who was seen at each job.
+        let mut teams: BTreeMap<NameId, FxHashMap<Job, BTreeSet<ThreadId>>> = BTreeMap::new();
+        let (mut lone, mut last) = (BTreeMap::<(ThreadId, StackId), Lone>::new(), FxHashMap::default());
         for sample in analysis.samples().filter(|sample| sample.event == analysis.event) {
-            let (bin, Some(job)) = (timeline.bin(sample.time), jobs.get(&sample.stack)) else { continue };
-            if !is_narrow(bin) {
-                *teams.entry(*job.all.last()?).or_default().entry((sample.thread, job.inner)).or_default() +=
-                    sample.weight;
-            } else if open.contains(&sample.stack) && !case.is_in_kernel(sample.stack) {
+            let (bin, Some(&start)) = (timeline.bin(sample.time), paths.get(&sample.stack).and_then(|it| it.last()))
+            else {
+                continue;
+            };
+            teams.entry(start).or_default().entry(job(sample.stack)).or_default().insert(sample.thread);
+            let before = last.insert(sample.thread, sample.stack).unwrap_or(sample.stack);
+            if is_narrow(bin) {
                 let (sums, share) = (
                     lone.entry((sample.thread, sample.stack)).or_default(),
                     sample.weight as f64 * timeline.worth(bin),
                 );
-                *sums = (
-                    sums.0 + sample.weight,
-                    sums.1 + share,
-                    sums.2 + share * (1.0 - timeline.demand[bin].max(1.0) / width),
-                );
+                (sums.weight, sums.share) = (sums.weight + sample.weight, sums.share + share);
+                sums.saving += share * (1.0 - timeline.demand[bin].max(1.0) / width);
+                sums.after.push(before);
             }
         }
 
-        let mut lone_jobs: BTreeMap<ThreadId, BTreeSet<_>> = BTreeMap::new();
-        for (thread, stack) in lone.keys() {
-            lone_jobs.entry(*thread).or_default().insert(jobs[stack].inner);
+        let is_shared = |thread: ThreadId, stack: StackId| {
+            let mut seen = paths[&stack].iter().filter_map(|start| teams.get(start)?.get(&job(stack))).flatten();
+            seen.any(|&other| other != thread)
+        };
+        // For each job of each thread: its samples, and those that follow shared work.
+        let mut follows: FxHashMap<(ThreadId, Job), (usize, usize)> = FxHashMap::default();
+        for (&(thread, stack), sums) in &lone {
+            let counts = follows.entry((thread, job(stack))).or_default();
+            counts.0 += sums.after.len();
+            counts.1 += sums.after.iter().filter(|&&before| is_shared(thread, before)).count();
         }
-        let mut is_member: FxHashMap<(ThreadId, NameId), bool> = FxHashMap::default();
         let members: Vec<BTreeSet<ThreadId>> =
-            teams.values().map(|team| team.keys().map(|key| key.0).collect()).collect();
+            teams.values().map(|team| team.values().flatten().copied().collect()).collect();
         let mut is_late: FxHashMap<ThreadId, bool> = FxHashMap::default();
         let mut phases = Self { width, stragglers: Narrow::default(), serial: Narrow::default() };
-        for ((thread, stack), (weight, share, saving)) in lone {
-            let shares_work = |start: NameId| {
-                let others = || teams.get(&start).into_iter().flatten().filter(|((other, _), _)| *other != thread);
-                let same: u64 = others().filter(|((_, job), _)| lone_jobs[&thread].contains(job)).map(|it| it.1).sum();
-                same > 0 && same as f64 >= SAME_WORK * others().map(|it| it.1).sum::<u64>() as f64
+        for ((thread, stack), Lone { weight, share, saving, .. }) in lone {
+            let (samples, interleaved) = follows[&(thread, job(stack))];
+            let narrow = match is_shared(thread, stack)
+                || interleaved as f64 >= (INTERLEAVED * samples as f64).max(LEAST_TURNS)
+            {
+                true if *is_late.entry(thread).or_insert_with(|| is_overloaded(case, thread, &members)) => {
+                    &mut phases.stragglers
+                }
+                true => continue,
+                false => &mut phases.serial,
             };
-            let in_team = jobs[&stack]
-                .all
-                .iter()
-                .any(|&start| *is_member.entry((thread, start)).or_insert_with(|| shares_work(start)));
-            if in_team && !*is_late.entry(thread).or_insert_with(|| is_overloaded(case, thread, &members)) {
-                continue;
-            }
-            let narrow = if in_team { &mut phases.stragglers } else { &mut phases.serial };
             *narrow.stacks.entry(stack).or_default() += weight;
             narrow.threads.insert(thread);
             (narrow.share, narrow.saving) = (narrow.share + share, narrow.saving + saving);

@@ -62,7 +62,7 @@ pub(crate) struct Origin {
     pub(crate) thread: ThreadId,
     pub(crate) site: Option<SiteId>,
     pub(crate) loop_wait: WaitId,
-    /// The part of a usual turn of the loop that is spent in its wait.
+    /// The part of the loop's time that is spent in its wait.
     pub(crate) waiting_share: f64,
     /// False if the loop may have ended on purpose.
     pub(crate) is_between_turns: bool,
@@ -135,7 +135,7 @@ fn of_thread(analysis: &Analysis<'_>, id: ThreadId, threshold: Nanos, rows: &mut
     let mut lengths: Vec<Nanos> = absences.iter().map(|absence| absence.end - absence.start).collect();
     lengths.sort_unstable();
     let usual = *lengths.get(lengths.len() / 2)?;
-    let usual_wait = visits.iter().map(|sleep| sleep.blocked).sum::<Nanos>() / visits.len() as u64;
+    let waited: Nanos = visits.iter().map(|sleep| sleep.blocked).sum();
     // A thread that ends has left its loop on purpose. One that is still away may be frozen for good.
     absences.extend(thread.end.is_none().then(|| visits[visits.len() - 1].times.end..profile.progress.duration));
 
@@ -172,7 +172,8 @@ fn of_thread(analysis: &Analysis<'_>, id: ThreadId, threshold: Nanos, rows: &mut
                 thread: id,
                 site,
                 loop_wait,
-                waiting_share: usual_wait as f64 / (usual_wait + usual).max(1) as f64,
+                waiting_share: waited as f64
+                    / (visits[visits.len() - 1].times.end - visits[0].times.start).max(1) as f64,
                 is_between_turns: absence.end < profile.progress.duration || profile.progress.exit_status.is_none(),
             }),
             loop_function: loop_site.map(|site| analysis.place(site).function),

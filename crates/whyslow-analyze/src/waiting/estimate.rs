@@ -5,12 +5,14 @@
 //! or else in the threads of the same name in its process.
 
 use rustc_hash::FxHashMap;
-use whyslow_profile::{Nanos, ProcessId, Profile, Span, Table, ThreadId, WaitId};
+use whyslow_profile::{Nanos, ProcessId, Profile, Source, Span, Table, ThreadId, WaitId};
 
 /// Looking at a thread takes tens of microseconds, so all waits shorter than this are caught about equally seldom.
 const SHORTEST_CLASS: Nanos = 1 << 16;
 /// Each class is twice as long as the one before. Waits that are further apart than this are not alike.
 const MAX_CLASS_DISTANCE: usize = 3;
+/// By ptrace, a short wait that is caught seems to last up to the next look, some milliseconds later.
+const MAX_BLURRED_DISTANCE: usize = 6;
 
 fn class(span: &Span) -> usize {
     let length = (span.blocked + span.runnable) / u64::from(span.voluntary.max(1));
@@ -39,9 +41,9 @@ impl Caught {
         around.iter().map(|&(start, wait)| (start.abs_diff(time), wait)).min()
     }
 
-    fn like(&self, span: &Span) -> Option<WaitId> {
+    fn like(&self, span: &Span, furthest: usize) -> Option<WaitId> {
         let own = class(span);
-        (0..=MAX_CLASS_DISTANCE).find_map(|distance| {
+        (0..=furthest).find_map(|distance| {
             let classes = [own.checked_sub(distance), Some(own + distance)].into_iter().flatten();
             classes.filter_map(|class| self.nearest(class, span.start)).min().map(|(_, wait)| wait)
         })
@@ -65,7 +67,11 @@ pub(super) fn waits(profile: &Profile) -> Table<ThreadId, Vec<Option<WaitId>>> {
 
     let of_thread = |(id, spans): (ThreadId, &Vec<Span>)| {
         let (own, pool) = (Caught::new(spans.iter()), pool(id).map(|key| &pools[&key]));
-        let estimate = |span: &Span| own.like(span).or_else(|| pool?.like(span));
+        let estimate = |span: &Span| {
+            let is_blurred = span.is_mixed() && profile.meta.source == Source::Ptrace;
+            let furthest = if is_blurred { MAX_BLURRED_DISTANCE } else { MAX_CLASS_DISTANCE };
+            own.like(span, furthest).or_else(|| pool?.like(span, furthest))
+        };
         spans.iter().map(|span| span.wait.or_else(|| (span.blocked > 0).then(|| estimate(span)).flatten())).collect()
     };
     profile.spans.iter().map(of_thread).collect()

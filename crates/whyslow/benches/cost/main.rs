@@ -24,6 +24,7 @@ const SECTIONS: &[Section] = &[
     ("size", recording::file_size),
     ("answer", reporting::time_to_answer),
     ("annotate", annotating::large_function),
+    ("findings", reporting::findings),
     ("replay", replay::throughput),
     ("heap", heap::cost),
     ("scale", reporting::scale),

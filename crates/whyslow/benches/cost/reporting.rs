@@ -28,6 +28,17 @@ pub fn time_to_answer(rig: &mut Rig) -> Outcome {
     Ok(())
 }
 
+pub fn findings(rig: &mut Rig) -> Outcome {
+    rig.as_self();
+    let compile = rustc(rig);
+    rig.sh(&format!("./whyslow record --rate 4000 sh -c 'for nth in 1 2 3 4 5; do {compile}; done'")).ok();
+    let report = |view: &str| crate::measure::seconds(rig, &format!("./whyslow report --view {view}"));
+    let [with, without] = interleaved(7, [&|| report("findings"), &|| report("modules")]);
+    show("samples of rustc", rig.report("").summary("samples"));
+    at_most("seconds that findings add to a report", median(with) - median(without), 0.2);
+    Ok(())
+}
+
 /// 64 threads, 5,000 functions, and 50,000 distinct stacks of 10 to 40 frames.
 fn synthesise(rig: &Rig, samples: u64) -> std::io::Result<()> {
     const PERIOD: u64 = 1_000_000;

@@ -2,6 +2,7 @@
 
 mod blame;
 mod files;
+mod findings;
 mod heap;
 mod lab;
 mod launch;
@@ -37,9 +38,12 @@ fn trial((name, test): Test, source: Source) -> Trial {
 }
 
 fn main() {
-    let once = [blame::ONCE, files::ONCE, heap::ONCE, lab::ONCE, launch::ONCE, symbols::ONCE, terminal::ONCE].concat();
+    let once =
+        [blame::ONCE, files::ONCE, findings::ONCE, heap::ONCE, lab::ONCE, launch::ONCE, symbols::ONCE, terminal::ONCE]
+            .concat();
     let by_each_source = [
         blame::EACH_SOURCE,
+        findings::EACH_SOURCE,
         heap::EACH_SOURCE,
         launch::EACH_SOURCE,
         stacks::EACH_SOURCE,

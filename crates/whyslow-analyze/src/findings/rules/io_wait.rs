@@ -3,6 +3,8 @@
 //! A server that waits for its next request is idle, not slow. So waits for events, connections and terminals never count,
 //! and reading from a peer counts only in a program that was followed to its end and does not accept connections meanwhile.
 
+use std::collections::BTreeSet;
+
 use whyslow_profile::Blocker;
 
 use crate::findings::case::Case;
@@ -29,7 +31,15 @@ fn finding(case: &Case<'_, '_>, holdup: &Holdup) -> Option<Finding> {
     if holdup.awaited == Awaited::Peer && wait.blocker == Blocker::Input && serves(case, holdup) {
         return None;
     }
-    let object = wait.object.as_ref().map(|object| format!(" on {object}")).unwrap_or_default();
+    let waits = holdup.sleeps.iter().filter_map(|sleep| sleep.wait);
+    let objects: BTreeSet<&String> =
+        waits.filter_map(|wait| case.analysis.profile.waits[wait].object.as_ref()).collect();
+    let others = if objects.len() > 1 {
+        format!(" and {}", units::counted(objects.len() as u64 - 1, "other"))
+    } else {
+        String::new()
+    };
+    let object = wait.object.as_ref().map(|object| format!(" on {object}{others},")).unwrap_or_default();
     let (call, total) = (&wait.call, units::time(holdup.blocked()));
     let evidence = format!(
         "It was blocked in {call}{object} {}: {total} in all, mostly with no other thread at work.",

@@ -13,7 +13,7 @@ use crate::views::stalls::{self, Cause, Row};
 use crate::{Certainty, Reason, bare_name, units};
 
 /// A loop that waits for less of its time than this is a batch job, unless it waits for events.
-const INTERACTIVE: f64 = 0.2;
+const INTERACTIVE: f64 = 0.1;
 const MOST_STALLS: usize = 2000;
 
 fn matters(case: &Case<'_, '_>, row: &Row) -> bool {

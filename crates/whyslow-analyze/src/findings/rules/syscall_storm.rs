@@ -46,7 +46,7 @@ fn wrapper(case: &Case<'_, '_>, stack: StackId) -> Option<String> {
 fn finding(case: &Case<'_, '_>, function: NameId, kernel: &Group) -> Option<(Finding, Vec<StackId>)> {
     let analysis = case.analysis;
     let calls = case.groups(kernel.stacks.iter().copied(), |stack| wrapper(case, stack));
-    let call = calls.first().map(|it| it.0.as_str());
+    let call = calls.first().filter(|it| it.1.share >= kernel.share / 2.0).map(|it| it.0.as_str());
     let is_wrapper = |&stack: &StackId| {
         !case.is_in_kernel(stack)
             && case.own_function(stack) == Some(function)
@@ -65,16 +65,30 @@ fn finding(case: &Case<'_, '_>, function: NameId, kernel: &Group) -> Option<(Fin
     let rates = interval.and_then(|it| {
         it.per_second(|counts| Some(counts.transfers?.0)).zip(it.per_second(|counts| Some(counts.transfers?.1)))
     });
-    let transfers = rates.filter(|&(calls, _)| {
-        calls * LONGEST_NS / 1e9 >= kernel.share && call.is_none_or(|call| TRANSFERS.is_match(call))
-    });
+    let could_explain = |per_second: f64| per_second * LONGEST_NS / 1e9 >= kernel.share;
+    let transfers =
+        rates.filter(|&(calls, _)| could_explain(calls) && call.is_none_or(|call| TRANSFERS.is_match(call)));
+    let switches =
+        || analysis.sleeps().map(|sleep| f64::from(sleep.count)).sum::<f64>() * 1e9 / case.timeline.length as f64;
+    let is_short = |call: &str| {
+        let is_seen = cpu(kernel, |cost| cost.inferred) == 0.0;
+        let is_hand_over = call.contains("futex") || call.contains("cond_");
+        if is_hand_over {
+            could_explain(switches())
+        } else {
+            at_the_door >= AT_THE_DOOR || is_seen && ALWAYS_SMALL.is_match(call)
+        }
+    };
     let (basis, sign) = match (transfers, call) {
         (Some((calls, bytes)), _) if bytes / calls <= SMALL_BYTES => {
             let (count, each) = (units::count(calls as u64), units::bytes((bytes / calls).round() as u64));
             (Certainty::Measured, format!("The process makes {count} reads and writes a second, of {each} each"))
         }
-        (None, Some(call)) if at_the_door >= AT_THE_DOOR || ALWAYS_SMALL.is_match(call) => {
+        (None, Some(call)) if is_short(call) => {
             (Certainty::Inferred, format!("It keeps calling {call}, and each call is short"))
+        }
+        (None, None) if calls.iter().all(|it| is_short(&it.0)) && at_the_door >= AT_THE_DOOR => {
+            (Certainty::Inferred, "It keeps calling the kernel, and each call is short".into())
         }
         _ => return None,
     };
@@ -83,7 +97,7 @@ fn finding(case: &Case<'_, '_>, function: NameId, kernel: &Group) -> Option<(Fin
     ));
     let advice = match transfers {
         Some(_) => case.language(site).advise(
-            "buffer them, so that each call moves many kilobytes",
+            "buffer or batch them, so that each call moves many kilobytes",
             [
                 "fread and fwrite, without fflush after each item",
                 "a buffered stream, with '\\n' in place of std::endl",
