@@ -10,12 +10,12 @@ use regex::Regex;
 use whyslow_analyze::{Query, Weight};
 use whyslow_profile::{Filter, Selector};
 
-use crate::commands::{annotate, asm, doctor, export, machine, record, report};
+use crate::commands::{annotate, asm, doctor, export, machine, record, report, top, view};
 
 pub const DEFAULT_FILE: &str = "profile.whyslow";
 
 /// Names kept for commands to come. Some are programs too, and a script that ran those would break when they arrive.
-const RESERVED: [&str; 6] = ["bench", "diff", "stat", "top", "track", "view"];
+const RESERVED: [&str; 4] = ["bench", "diff", "stat", "track"];
 
 #[derive(Parser)]
 #[command(
@@ -41,6 +41,10 @@ pub enum Command {
     Report(report::Args),
     /// Show a function's source and instructions, and which of them is slow
     Annotate(annotate::Args),
+    /// Explore a recording in the browser
+    View(view::Args),
+    /// Watch a running process's hot functions and threads, live
+    Top(top::Args),
     /// Write a recording in another tool's format
     Export(export::Args),
     /// Measure the latency and throughput of instructions

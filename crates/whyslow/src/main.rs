@@ -40,6 +40,8 @@ fn main() -> ExitCode {
         Command::Annotate(args) => commands::annotate::run(&args),
         Command::Asm(args) => commands::asm::run(&args),
         Command::Machine(args) => commands::machine::run(&args),
+        Command::View(args) => commands::view::run(&args),
+        Command::Top(args) => commands::top::run(&args),
         Command::Export(args) => commands::export::run(&args),
         Command::Doctor(args) => commands::doctor::run(&args),
     };

@@ -7,6 +7,8 @@ pub mod export;
 pub mod machine;
 pub mod record;
 pub mod report;
+pub mod top;
+pub mod view;
 
 use std::fs::File;
 use std::io::{self, BufReader};

@@ -195,7 +195,7 @@ fn failures_have_a_shells_statuses(rig: &mut Rig) -> Outcome {
         ("record --pid 4194305", 125, "no process has pid 4194305"),
         ("record --rate 0 true", 125, "--rate"),
         ("record", 125, "required"),
-        ("top", 2, "whyslow run -- top"),
+        ("stat", 2, "whyslow run -- stat"),
         ("report absent", 2, "absent: no such file"),
         ("report --thread nobody", 2, "no thread in this recording is `nobody`; it has"),
         ("report --focus '('", 2, "unclosed group"),

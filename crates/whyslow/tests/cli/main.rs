@@ -7,9 +7,11 @@ mod heap;
 mod lab;
 mod launch;
 mod rig;
+mod server;
 mod stacks;
 mod symbols;
 mod terminal;
+mod top;
 mod waits;
 
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -38,9 +40,19 @@ fn trial((name, test): Test, source: Source) -> Trial {
 }
 
 fn main() {
-    let once =
-        [blame::ONCE, files::ONCE, findings::ONCE, heap::ONCE, lab::ONCE, launch::ONCE, symbols::ONCE, terminal::ONCE]
-            .concat();
+    let once = [
+        blame::ONCE,
+        files::ONCE,
+        findings::ONCE,
+        heap::ONCE,
+        lab::ONCE,
+        launch::ONCE,
+        symbols::ONCE,
+        server::ONCE,
+        terminal::ONCE,
+        top::ONCE,
+    ]
+    .concat();
     let by_each_source = [
         blame::EACH_SOURCE,
         findings::EACH_SOURCE,
@@ -48,6 +60,7 @@ fn main() {
         launch::EACH_SOURCE,
         stacks::EACH_SOURCE,
         symbols::EACH_SOURCE,
+        top::EACH_SOURCE,
         waits::EACH_SOURCE,
     ]
     .concat();
