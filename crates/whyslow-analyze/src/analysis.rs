@@ -4,32 +4,16 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use regex::Regex;
-use serde::Serialize;
 use whyslow_profile::{
-    Basis, Clue, EventId, Filter, Frame, HeapFact, Names, Nanos, Profile, Sample, Selector, SiteId, StackId, Table,
-    ThreadId, Unit,
+    Basis, Clue, EventId, Filter, Frame, Names, Nanos, Profile, Sample, Selector, SiteId, StackId, Table, ThreadId,
+    Unit,
 };
 
 use crate::blame::Evidence;
 use crate::doing::SampleIndex;
 use crate::own::Ownership;
 use crate::waiting::Waiting;
-use crate::{Cost, Figures, Place};
-
-/// What stacks are weighted by.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Weight {
-    /// The sampled event.
-    #[default]
-    Cpu,
-    /// Time blocked.
-    Wait,
-    /// All of each thread's time: running, blocked, and queued for a core.
-    Wall,
-    /// Bytes allocated.
-    Bytes,
-}
+use crate::{Cost, Figures, Place, Weight};
 
 /// What to analyse.
 #[derive(Clone, Debug, Default)]
@@ -81,7 +65,7 @@ fn check<'a>(
 }
 
 /// The stack that consists of this stand-in.
-fn stand_in(profile: &Profile, name: &str) -> Option<StackId> {
+pub(crate) fn stand_in(profile: &Profile, name: &str) -> Option<StackId> {
     let wanted = Frame::named(name, None);
     profile.stacks.iter().find(|&(_, _, frame)| profile.frames[frame] == wanted).map(|(stack, ..)| stack)
 }
@@ -109,8 +93,8 @@ pub struct Analysis<'a> {
 }
 
 impl<'a> Analysis<'a> {
-    /// Applies `query`.
-    pub fn new(profile: &'a Profile, query: &'a Query) -> Result<Self, QueryError> {
+    /// Whether the profile has what `query` names. Gives the event.
+    pub fn check(profile: &Profile, query: &Query) -> Result<EventId, QueryError> {
         let (filter, events) = (&query.filter, &profile.meta.events);
         check("thread", &filter.threads, profile.threads.values().map(|thread| (thread.tid, thread.name.as_str())))?;
         check(
@@ -118,23 +102,23 @@ impl<'a> Analysis<'a> {
             &filter.processes,
             profile.processes.values().map(|process| (process.pid, process.name.as_str())),
         )?;
-        let event = match &query.event {
+        Ok(match &query.event {
             None => EventId(0),
             Some(wanted) => {
                 (events.iter().find(|(_, event)| event.name.eq_ignore_ascii_case(wanted)).map(|(id, _)| id))
                     .ok_or_else(|| QueryError::new("event", wanted, events.values().map(|event| event.name.as_str())))?
             }
-        };
-        let names = Names::new(profile);
+        })
+    }
+
+    /// Applies `query`.
+    pub fn new(profile: &'a Profile, query: &'a Query) -> Result<Self, QueryError> {
+        let (event, filter, names) = (Self::check(profile, query)?, &query.filter, Names::new(profile));
         let mut analysis = Self {
             profile,
             query,
             event,
-            unit: match query.weight {
-                Weight::Cpu if events.has(event) => events[event].unit,
-                Weight::Bytes => Unit::Bytes,
-                _ => Unit::Nanoseconds,
-            },
+            unit: query.weight.unit(profile, event),
             costs: Table::default(),
             total: Cost::default(),
             kept_threads: filter.kept_threads(profile),
@@ -161,28 +145,9 @@ impl<'a> Analysis<'a> {
     }
 
     fn weigh(&self) -> Table<StackId, Cost> {
-        let mut costs = match self.query.weight {
-            Weight::Wait | Weight::Bytes => Table::filled(self.profile.stacks.count(), Cost::default()),
-            Weight::Cpu | Weight::Wall => self.sampled(self.event),
-        };
-        let mut add = |stack, weight, samples, is_inferred| costs[stack] += Cost::new(weight, samples, is_inferred);
-        if self.query.weight == Weight::Bytes {
-            for (entry, _) in self.heap_entries(&mut indexmap::IndexSet::new()) {
-                if let HeapFact::Turnover(turnover) = entry.fact {
-                    add(entry.site.stack, turnover.bytes, turnover.calls, false);
-                }
-            }
-        }
-        if matches!(self.query.weight, Weight::Wait | Weight::Wall) {
-            for (stack, sleep) in self.sleeps().filter_map(|sleep| Some((self.stack_of(&sleep)?, sleep))) {
-                add(stack, sleep.blocked, sleep.count.into(), sleep.is_estimated);
-            }
-        }
-        if self.query.weight == Weight::Wall
-            && let Some(queued) = stand_in(self.profile, Frame::QUEUED).filter(|&stack| self.kept_stacks[stack])
-        {
-            let spans = self.threads().flat_map(|thread| self.waiting().spans(thread, self.times()));
-            spans.for_each(|(span, _)| add(queued, span.runnable, span.forced.into(), false));
+        let mut costs = Table::filled(self.profile.stacks.count(), Cost::default());
+        for &part in self.query.weight.parts() {
+            self.each_cost(part, |_, _, stack, cost| costs[stack] += cost);
         }
         costs
     }

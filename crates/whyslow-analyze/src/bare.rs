@@ -15,6 +15,7 @@ pub fn bare_name(name: &str) -> String {
         before == 0 && depth == 0
     };
     let bare: String = name.char_indices().filter(outside).map(|(_, character)| character).collect();
+    let bare = bare.replace("::::", "::");
     let bare = bare.trim_end_matches(" const").trim_end_matches("::");
     let has_return_type = name.contains('(') && !bare.contains("operator") && !bare.starts_with(['<', '[']);
     bare.rsplit(' ').next().filter(|_| has_return_type).unwrap_or(bare).to_owned()

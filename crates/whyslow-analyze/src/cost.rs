@@ -42,6 +42,7 @@ impl std::iter::Sum for Cost {
 
 /// How something is known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 pub enum Certainty {
     /// It was seen.
@@ -53,6 +54,7 @@ pub enum Certainty {
 
 /// Where in the code.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Place {
     /// The demangled name.
     pub function: String,

@@ -4,10 +4,12 @@
 mod analysis;
 mod bare;
 mod blame;
+mod calltree;
 mod cost;
 mod doing;
 pub mod findings;
 mod own;
+pub mod page;
 mod summary;
 mod totals;
 mod types;
@@ -15,11 +17,13 @@ pub mod units;
 pub mod views;
 mod waiting;
 mod warnings;
+mod weight;
 
-pub use analysis::{Analysis, Query, QueryError, Weight};
+pub use analysis::{Analysis, Query, QueryError};
 pub use bare::bare_name;
 pub use blame::{Cause, Pattern, Reach, Sharing, correct_skid};
 pub use cost::{Certainty, Cost, Figures, Place};
 pub use own::Code;
 pub use summary::Summary;
 pub use waiting::{Primitive, Reason};
+pub use weight::{Part, Weight};

@@ -79,6 +79,7 @@ fn is_foreign_path(path: &str) -> bool {
 
 /// Whose code a function is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 pub enum Code {
     /// The user's.

@@ -9,6 +9,7 @@ use crate::{Analysis, Weight};
 
 /// The run as a whole, as far as the filters keep it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Summary {
     /// The time covered.
     pub wall_ns: u64,
@@ -29,12 +30,15 @@ pub struct Summary {
     /// The target's command line.
     pub command: Vec<String>,
     /// How the target was chosen.
+    #[cfg_attr(test, ts(type = "string"))]
     pub scope: Scope,
     /// Where the samples came from.
+    #[cfg_attr(test, ts(type = "string"))]
     pub source: Source,
     /// What stacks are weighted by.
     pub weight: Weight,
     /// How allocations were recorded, if they were.
+    #[cfg_attr(test, ts(type = "string | null"))]
     pub heap: Option<HeapMode>,
     /// The event shown.
     pub event: Option<String>,

@@ -1,3 +1,4 @@
 //! Other tools' formats, one module each.
 
 pub mod folded;
+pub mod svg;

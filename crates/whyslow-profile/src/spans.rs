@@ -54,6 +54,16 @@ impl Span {
         if self.is_mixed() { self.start..self.end() } else { self.start + self.running..self.end() - self.runnable }
     }
 
+    /// When the thread ran: all through, if the span is mixed.
+    pub fn running_times(&self) -> Range<Nanos> {
+        self.start..if self.is_mixed() { self.end() } else { self.start + self.running }
+    }
+
+    /// When the thread was runnable: all through, if the span is mixed.
+    pub fn runnable_times(&self) -> Range<Nanos> {
+        (if self.is_mixed() { self.start } else { self.end() - self.runnable })..self.end()
+    }
+
     /// The part that lies within `times`.
     pub fn clip(&self, times: &Range<Nanos>) -> Self {
         let (start, inside) = (self.start.max(times.start), overlap(self.start..self.end(), times));

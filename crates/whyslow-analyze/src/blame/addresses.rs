@@ -16,6 +16,7 @@ const LEAST_MEETINGS: usize = 3;
 
 /// How other threads use the cache lines that an instruction does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "kebab-case")]
 pub enum Sharing {
     /// They use the same bytes, and someone writes them.

@@ -14,6 +14,7 @@ const REFILL: f64 = 0.25;
 
 /// Why an instruction is slow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
     /// A division or a square root.

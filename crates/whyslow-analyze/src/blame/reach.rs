@@ -17,6 +17,7 @@ const STREAMS: f64 = 5.0;
 
 /// How an address changes from one lap of a loop to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 pub enum Pattern {
     /// It does not.
@@ -31,6 +32,7 @@ pub enum Pattern {
 
 /// What is known of one instruction's use of memory.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Reach {
     /// How its address changes.
     pub pattern: Pattern,

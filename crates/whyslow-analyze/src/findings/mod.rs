@@ -26,6 +26,7 @@ const MOST_OF_A_KIND: usize = 3;
 
 /// A kind of problem.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "kebab-case")]
 #[allow(missing_docs, reason = "`title` says it")]
 pub enum Kind {
@@ -96,16 +97,19 @@ struct Finding {
     subject: Option<String>,
     /// When it was worst, if it comes and goes.
     times: Option<std::ops::Range<Nanos>>,
+    /// The thread that it was in then.
+    tid: Option<u32>,
 }
 
 impl Finding {
     fn new(kind: Kind, site: Option<SiteId>, impact: f64, basis: Certainty, evidence: String, advice: &str) -> Self {
-        Self { kind, site, impact, basis, evidence, advice: advice.into(), subject: None, times: None }
+        Self { kind, site, impact, basis, evidence, advice: advice.into(), subject: None, times: None, tid: None }
     }
 }
 
 /// A finding.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "Finding"))]
 pub struct Row {
     /// Its kind.
     pub kind: Kind,
@@ -132,10 +136,13 @@ pub struct Row {
     pub from_ns: Option<Nanos>,
     /// The end of that.
     pub to_ns: Option<Nanos>,
+    /// The thread that it was in then.
+    pub tid: Option<u32>,
 }
 
 /// The findings, and what to say beside them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Diagnosis {
     /// The findings, by impact.
     pub rows: Vec<Row>,
@@ -161,6 +168,7 @@ fn row(analysis: &Analysis<'_>, finding: Finding) -> Row {
         subject: finding.subject.unwrap_or_else(|| place.function.clone()),
         from_ns: finding.times.as_ref().map(|times| times.start),
         to_ns: finding.times.map(|times| times.end),
+        tid: finding.tid,
         place,
     }
 }

@@ -71,12 +71,9 @@ impl Timeline {
         };
         let (mut running, mut demand) = (timeline.level(), timeline.level());
         for (span, _) in analysis.threads().flat_map(|thread| analysis.waiting().spans(thread, times.clone())) {
-            let whole = span.start..span.end();
-            let runs = if span.is_mixed() { whole.clone() } else { span.start..span.start + span.running };
-            let queues = if span.is_mixed() { whole } else { span.end() - span.runnable..span.end() };
-            running.add(runs.clone(), span.running);
-            demand.add(runs, span.running);
-            demand.add(queues, span.runnable);
+            running.add(span.running_times(), span.running);
+            demand.add(span.running_times(), span.running);
+            demand.add(span.runnable_times(), span.runnable);
         }
         (timeline.running, timeline.demand) = (running.finish(), demand.finish());
         timeline

@@ -19,6 +19,7 @@ const DYING: Nanos = 20_000_000;
 
 /// A thread in a deadlock.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "Deadlock"))]
 pub struct Row {
     /// Rows of one deadlock share this number, from 1. In a cycle, each waits for the next.
     pub deadlock: usize,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use whyslow_profile::{HeapEntry, HeapFact, SiteId};
+use whyslow_profile::{HeapEntry, HeapFact, SiteId, StackId};
 
 use crate::{Analysis, Place};
 
@@ -13,6 +13,7 @@ const SHORT_LIFETIMES: usize = 3;
 
 /// What one line allocates of one type.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "HeapRow"))]
 pub struct Row {
     /// The innermost line of the user's own.
     #[serde(flatten)]
@@ -64,13 +65,26 @@ impl Analysis<'_> {
 
 /// The lines, by bytes allocated.
 pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
+    grouped(analysis, |stack| analysis.ownership().site(&analysis.names, stack))
+}
+
+/// The same over all lines, with no place.
+pub fn by_type(analysis: &Analysis<'_>) -> Vec<Row> {
+    grouped(analysis, |_| None)
+}
+
+fn grouped(analysis: &Analysis<'_>, line: impl Fn(StackId) -> Option<SiteId>) -> Vec<Row> {
     let mut types = indexmap::IndexSet::new();
     let mut groups: BTreeMap<(Option<SiteId>, usize), Row> = BTreeMap::new();
     let known = analysis.profile.progress.is_final.then_some(0);
     let add = |sum: &mut Option<u64>, more| *sum = sum.map(|sum| sum + more);
     for (entry, allocated_type) in analysis.heap_entries(&mut types) {
-        let row = (groups.entry((analysis.ownership().site(&analysis.names, entry.site.stack), allocated_type)))
-            .or_insert_with(|| Row { peak_bytes: known, leaked_bytes: known, leaked_blocks: known, ..Row::default() });
+        let row = (groups.entry((line(entry.site.stack), allocated_type))).or_insert_with(|| Row {
+            peak_bytes: known,
+            leaked_bytes: known,
+            leaked_blocks: known,
+            ..Row::default()
+        });
         match entry.fact {
             HeapFact::Turnover(turnover) => {
                 row.calls += turnover.calls;

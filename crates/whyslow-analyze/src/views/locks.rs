@@ -23,6 +23,7 @@ const ENOUGH_EVIDENCE: u64 = 5;
 
 /// The waits for one lock at one line.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "Lock"))]
 pub struct Row {
     /// The global variable that it is or is in, or else its address.
     pub lock: String,

@@ -19,6 +19,7 @@ const UNUSUAL: u64 = 4;
 
 /// What kept the thread away.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "StallCause"))]
 #[serde(rename_all = "lowercase")]
 pub enum Cause {
     /// It was running.
@@ -32,6 +33,7 @@ pub enum Cause {
 
 /// A stall.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "Stall"))]
 pub struct Row {
     /// The thread.
     pub tid: u32,

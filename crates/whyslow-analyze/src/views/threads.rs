@@ -8,6 +8,7 @@ use crate::{Analysis, Reason};
 
 /// A thread. Its three times add up to `wall_ns`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "ThreadRow"))]
 pub struct Row {
     /// Its process's number.
     pub pid: u32,

@@ -1,9 +1,9 @@
 //! Who calls whom, from the roots down. A function that calls itself is one row.
 
-use rustc_hash::FxHashMap;
 use serde::Serialize;
-use whyslow_profile::{NameId, SiteId, StackId, Table};
+use whyslow_profile::{SiteId, StackId};
 
+use crate::calltree::{CallTree, Label};
 use crate::{Analysis, Code, Cost, Figures, Place};
 
 /// A function, reached by one path.
@@ -21,86 +21,40 @@ pub struct Row {
     pub code: Code,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Label {
-    Function(NameId),
-    Marker(&'static str),
-}
-
-#[derive(Default)]
-struct Node {
-    label: Option<Label>,
-    parent: usize,
-    children: Vec<usize>,
-    own: Cost,
-    /// The line to show, and the weight that earned it that.
-    line: Option<(SiteId, u64)>,
-}
-
-struct Tree {
-    nodes: Vec<Node>,
-    children: FxHashMap<(usize, Label), usize>,
-}
-
-impl Tree {
-    fn child(&mut self, parent: usize, label: Label) -> usize {
-        if self.nodes[parent].label == Some(label) {
-            return parent;
-        }
-        *self.children.entry((parent, label)).or_insert_with(|| {
-            let child = self.nodes.len();
-            self.nodes.push(Node { label: Some(label), parent, ..Node::default() });
-            self.nodes[parent].children.push(child);
-            child
-        })
-    }
-
-    fn new(analysis: &Analysis<'_>) -> Self {
-        let (names, stacks, inclusive) = (&analysis.names, &analysis.profile.stacks, analysis.inclusive_costs());
-        let mut tree = Self { nodes: vec![Node::default()], children: FxHashMap::default() };
-        let mut node_of: Table<StackId, usize> = Table::filled(stacks.count(), 0);
-        for (stack, caller, frame) in stacks.iter().filter(|&(stack, ..)| !inclusive[stack].is_zero()) {
-            let mut node = node_of[caller];
-            if let Some(marker) = (node == 0).then(|| names.root_marker(stack)).flatten() {
-                node = tree.child(node, Label::Marker(marker));
-            }
-            for &site in names.of(frame) {
-                node = tree.child(node, Label::Function(names.sites[site].name));
-                let line = &mut tree.nodes[node].line;
-                if line.is_none_or(|(_, weight)| inclusive[stack].weight > weight) {
-                    *line = Some((site, inclusive[stack].weight));
-                }
-            }
-            node_of[stack] = node;
-            tree.nodes[node].own += analysis.costs[stack];
-        }
-        tree
-    }
-}
-
 /// The tree in reading order, costliest branch first, without the branches below `min_share`.
 pub fn rows(analysis: &Analysis<'_>, min_share: f64) -> Vec<Row> {
-    let Tree { mut nodes, .. } = Tree::new(analysis);
-    let mut totals: Vec<Cost> = nodes.iter().map(|node| node.own).collect();
-    for (index, node) in nodes.iter().enumerate().skip(1).rev() {
-        let total = totals[index];
-        totals[node.parent] += total;
+    let inclusive = analysis.inclusive_costs();
+    // For each node, the line to show and the weight that earned it that.
+    let mut lines: Vec<Option<(SiteId, u64)>> = Vec::new();
+    let see = |node: usize, stack: StackId, site| {
+        lines.resize(lines.len().max(node + 1), None);
+        if lines[node].is_none_or(|(_, weight)| inclusive[stack].weight > weight) {
+            lines[node] = Some((site, inclusive[stack].weight));
+        }
+    };
+    let tree = CallTree::new(analysis, |stack| !inclusive[stack].is_zero(), see);
+    let mut own = vec![Cost::default(); tree.parents.len()];
+    analysis.costly_stacks().for_each(|(stack, cost)| own[tree.node_of[stack] as usize] += cost);
+    let mut totals = own.clone();
+    for (node, &parent) in tree.parents.iter().enumerate().skip(1).rev() {
+        let total = totals[node];
+        totals[parent as usize] += total;
     }
 
-    let mut rows = Vec::new();
-    let mut to_visit = vec![(0, 0)];
-    while let Some((index, depth)) = to_visit.pop() {
-        let node = &mut nodes[index];
-        node.children.retain(|&child| analysis.share(totals[child].weight) >= min_share);
-        node.children.sort_by_key(|&child| std::cmp::Reverse(totals[child].weight));
-        to_visit.extend(node.children.iter().rev().map(|&child| (child, depth + usize::from(index > 0))));
-        let place = match (node.label, node.line) {
-            (Some(Label::Marker(marker)), _) => Place { function: marker.into(), ..Place::default() },
-            (_, Some((site, _))) => analysis.place(site),
+    let ((first_child, next_sibling), mut rows, mut to_visit) = (tree.links(), Vec::new(), vec![(0, 0)]);
+    while let Some((node, depth)) = to_visit.pop() {
+        let children =
+            std::iter::successors(Some(first_child[node] as usize), |&child| Some(next_sibling[child] as usize));
+        let mut children: Vec<usize> = children.take_while(|&child| child != 0).collect();
+        children.retain(|&child| analysis.share(totals[child].weight) >= min_share);
+        children.sort_by_key(|&child| std::cmp::Reverse(totals[child].weight));
+        to_visit.extend(children.iter().rev().map(|&child| (child, depth + usize::from(node > 0))));
+        let (place, code) = match (tree.labels[node], lines.get(node).copied().flatten()) {
+            (Label::Marker(marker), _) => (Place { function: marker.into(), ..Place::default() }, Code::Other),
+            (_, Some((site, _))) => (analysis.place(site), analysis.ownership().code(site)),
             _ => continue,
         };
-        let code = node.line.map(|(site, _)| analysis.ownership().code(site)).unwrap_or_default();
-        rows.push(Row { depth, place, figures: analysis.figures(node.own, totals[index]), code });
+        rows.push(Row { depth, place, figures: analysis.figures(own[node], totals[node]), code });
     }
     rows
 }

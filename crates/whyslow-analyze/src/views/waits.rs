@@ -9,6 +9,7 @@ use crate::{Analysis, Place, Primitive, Reason};
 
 /// The waits of one line, for one reason.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "Wait"))]
 pub struct Row {
     /// The innermost line of the user's own.
     #[serde(flatten)]

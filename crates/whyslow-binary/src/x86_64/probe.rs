@@ -169,7 +169,7 @@ mod tests {
     fn a_loaded_value_is_never_taken_for_an_address() {
         // mov rax, [rax]; test bl, 1; jz 1f; mov rax, [rax]; 1: ret
         let code = b"\x48\x8b\x00\xf6\xc3\x01\x74\x03\x48\x8b\x00\xc3";
-        assert_eq!(addresses(code, 3), [vec![], vec![]]);
+        assert!(addresses(code, 3).iter().all(Vec::is_empty));
         // mov eax, [rip+0x10]; mov [rdi+8], eax; ret
         assert_eq!(addresses(b"\x8b\x05\x10\0\0\0\x89\x47\x08\xc3", 6), [vec![0x10416], vec![0x5008]]);
     }

@@ -25,6 +25,7 @@ const SECTIONS: &[Section] = &[
     ("answer", reporting::time_to_answer),
     ("annotate", annotating::large_function),
     ("findings", reporting::findings),
+    ("page", reporting::page),
     ("replay", replay::throughput),
     ("heap", heap::cost),
     ("scale", reporting::scale),

@@ -39,13 +39,13 @@ pub fn findings(rig: &mut Rig) -> Outcome {
     Ok(())
 }
 
-/// 64 threads, 5,000 functions, and 50,000 distinct stacks of 10 to 40 frames.
-fn synthesise(rig: &Rig, samples: u64) -> std::io::Result<()> {
+/// 5,000 functions, and 50,000 distinct stacks of 10 to 40 frames.
+fn synthesise(rig: &Rig, samples: u64, count: u64) -> std::io::Result<()> {
     const PERIOD: u64 = 1_000_000;
     let mut random = fastrand::Rng::with_seed(7);
     let mut builder = Builder::default();
     let process = builder.process(Process { pid: 1, parent: None, name: "app".into() });
-    let threads: Vec<_> = (0..64)
+    let threads: Vec<_> = (0..count as u32)
         .map(|tid| builder.thread(Thread { tid, process, name: "worker".into(), start: 0, end: None }))
         .collect();
     let frames: Vec<_> = (0..5000).map(|nth| builder.frame(Frame::named(&format!("function_{nth}"), None))).collect();
@@ -60,21 +60,35 @@ fn synthesise(rig: &Rig, samples: u64) -> std::io::Result<()> {
     writer.write(&Chunk::Meta(Box::new(Meta { events: [timer].into_iter().collect(), ..Meta::default() })))?;
     for nth in 0..samples {
         let (time, cpu, stack) =
-            (nth * PERIOD / 64 + random.u64(..5000), nth as usize % 64, stacks[random.usize(..stacks.len())]);
+            (nth * PERIOD / count + random.u64(..5000), (nth % count) as usize, stacks[random.usize(..stacks.len())]);
         let (thread, cpu) = (threads[cpu], Some(cpu as u16));
         builder.sample(Sample { time, weight: PERIOD, thread, stack, event: EventId(0), cpu, basis: Basis::Interrupt });
         if nth % 64_000 == 0 || nth == samples - 1 {
             builder.take().iter().try_for_each(|chunk| writer.write(chunk))?;
         }
     }
-    writer.write(&Chunk::Progress(Progress { duration: samples * PERIOD / 64, ..Progress::default() }))?;
+    writer.write(&Chunk::Progress(Progress { duration: samples * PERIOD / count, ..Progress::default() }))?;
     writer.write(&Chunk::End)
+}
+
+pub fn page(rig: &mut Rig) -> Outcome {
+    ["node", "chromium"].into_iter().try_for_each(need)?;
+    for (samples, how) in [(1_000_000, "served"), (1_000_000, "offline"), (10_000_000, "served no-targets")] {
+        synthesise(rig, samples, 200).unwrap();
+        show("samples in 200 threads", samples as f64);
+        let mut node = std::process::Command::new("node");
+        node.arg(format!("{}/../ui/test/bench.js", crate::rig::WORKLOADS))
+            .arg(rig.path("profile.whyslow"))
+            .args(how.split(' '));
+        assert!(node.env("WHYSLOW", rig.path("whyslow")).status().unwrap().success());
+    }
+    Ok(())
 }
 
 pub fn scale(rig: &mut Rig) -> Outcome {
     need("/usr/bin/time")?;
     let [small, large] = [10_000_000, 100_000_000].map(|samples| {
-        synthesise(rig, samples).unwrap();
+        synthesise(rig, samples, 64).unwrap();
         let run = || numbers(&rig.sh("/usr/bin/time -f '%e %M' ./whyslow report").ok().stderr);
         let runs = [run(), run(), run()];
         [0, 1].map(|which| median(runs.iter().map(|run| run[which]).collect()))

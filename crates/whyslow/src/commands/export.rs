@@ -6,16 +6,21 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use whyslow_analyze::{Analysis, Cost, Weight};
-use whyslow_formats::folded;
+use whyslow_analyze::views::tree;
+use whyslow_analyze::{Analysis, Code, Cost, Weight, bare_name, units};
+use whyslow_formats::{folded, svg};
 
 use crate::args::Input;
-use crate::output;
+use crate::{output, page, views};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
     /// `root;…;leaf COUNT`, for flame graph tools
     Folded,
+    /// The page of `whyslow view`, as one file that needs no server
+    Html,
+    /// A flame graph
+    Svg,
 }
 
 #[derive(clap::Args)]
@@ -29,6 +34,30 @@ pub struct Args {
     input: Input,
 }
 
+fn flame_graph(analysis: &Analysis<'_>, out: impl Write) -> io::Result<()> {
+    /// About a third of a pixel, which zooming can still make readable.
+    const NARROWEST: f64 = 0.0003;
+    let frame = |tree::Row { depth, place, figures, code }| svg::Frame {
+        depth,
+        share: figures.total_share,
+        name: bare_name(&place.function),
+        details: format!(
+            "{}: {}, {} ({})",
+            place.function,
+            units::percent(figures.total_share),
+            views::amount(figures.total, figures.unit),
+            views::location(&place)
+        ),
+        fill: match code {
+            Code::Own => "#f6c77d",
+            Code::Standard => "#b9d5ec",
+            Code::Other => "#d0d4da",
+        },
+    };
+    let heading = format!("{}, by {}", analysis.profile.meta.command.join(" "), views::word(analysis.weight()));
+    svg::write(&heading, &Vec::from_iter(tree::rows(analysis, NARROWEST).into_iter().map(frame)), out)
+}
+
 fn write(analysis: &Analysis<'_>, format: Format, out: impl Write) -> io::Result<()> {
     let mut out = BufWriter::new(out);
     // Waits have lengths of their own, so those are counted in microseconds.
@@ -38,6 +67,8 @@ fn write(analysis: &Analysis<'_>, format: Format, out: impl Write) -> io::Result
         Weight::Bytes => cost.weight,
     };
     match format {
+        Format::Html => page::offline::write(analysis, &mut out)?,
+        Format::Svg => flame_graph(analysis, &mut out)?,
         Format::Folded => {
             folded::write(&analysis.names, analysis.costs.iter().map(|(stack, cost)| (stack, count(cost))), &mut out)?
         }
@@ -46,7 +77,11 @@ fn write(analysis: &Analysis<'_>, format: Format, out: impl Write) -> io::Result
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let query = args.input.query()?;
+    let mut query = args.input.query()?;
+    if matches!(args.format, Format::Html) {
+        // The page has every weight.
+        query.weight = Weight::Cpu;
+    }
     let profile = super::load(&args.input.file)?;
     let analysis = Analysis::new(&profile, &query)?;
     match args.output.as_deref().filter(|&path| path != Path::new("-")) {

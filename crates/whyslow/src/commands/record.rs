@@ -101,9 +101,9 @@ fn conclude(path: &Path, recorded: Recorded, with_report: bool) -> anyhow::Resul
     }
     let name = path.display().to_string();
     let argument = if name == DEFAULT_FILE { String::new() } else { format!(" {}", text::shell_word(&name)) };
-    let next = if with_report { " --view tree" } else { "" };
+    let command = if with_report { "view" } else { "report" };
     let (samples, size) = (units::counted(recorded.samples, "sample"), units::bytes(recorded.bytes));
-    page.line(&format!("Saved {name} ({samples}, {size}). Explore it: whyslow report{argument}{next}"));
+    page.line(&format!("Saved {name} ({samples}, {size}). Explore it: whyslow {command}{argument}"));
     // Nobody may be listening, and that must not change the exit status.
     let _ = io::stderr().write_all(page.text().as_bytes());
     Ok(())

@@ -1,8 +1,56 @@
 //! `view`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::env;
+use std::io::{self, IsTerminal, Write};
 
-pub fn run(_: &Args) -> anyhow::Result<()> {
-    anyhow::bail!("this version has no `view` command")
+use whyslow_analyze::{Analysis, Query, Weight};
+
+use crate::args::Input;
+use crate::page::server::Server;
+use crate::text;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The port on 127.0.0.1 [default: a free one]
+    #[arg(long)]
+    port: Option<u16>,
+    /// Only print the address
+    #[arg(long)]
+    no_open: bool,
+    #[command(flatten)]
+    input: Input,
+}
+
+/// Over SSH, the command that brings the port to the user's own machine.
+fn forwarding(port: u16) -> Option<String> {
+    let connection = env::var("SSH_CONNECTION").ok()?;
+    let [_, _, host, ssh_port] = connection.split(' ').collect::<Vec<_>>()[..] else { return None };
+    let user = env::var("USER").map(|user| format!("{user}@")).unwrap_or_default();
+    let option = if ssh_port == "22" { String::new() } else { format!(" -p {}", text::shell_word(ssh_port)) };
+    Some(format!("ssh -N -L {port}:127.0.0.1:{port}{option} {}", text::plain(&text::shell_word(&(user + host)))))
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let asked = args.input.query()?;
+    let start = if asked.weight == Weight::Cpu {
+        String::new()
+    } else {
+        format!("#view=flame&weight={}", crate::views::word(asked.weight))
+    };
+    let (profile, query) = (super::load(&args.input.file)?, Query { weight: Weight::Cpu, ..asked });
+    Analysis::check(&profile, &query)?;
+    let server = Server::bind(&profile, &query, args.port.unwrap_or(0))?;
+    let (url, forwarding) = (server.url() + &start, forwarding(server.port()));
+    if let Some(command) = &forwarding {
+        let _ = writeln!(io::stderr(), "On your own machine, run `{command}`, and then open:");
+    }
+    writeln!(io::stdout(), "{url}")?;
+    let _ = writeln!(io::stderr(), "Serving {}. Ctrl-C ends it.", text::plain(&args.input.file.to_string_lossy()));
+    let has_screen = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| env::var_os(name).is_some());
+    if !args.no_open && has_screen && forwarding.is_none() && io::stdout().is_terminal() {
+        // The address is printed, so a failure here costs only a click.
+        let _ = open::that_detached(&url);
+    }
+    server.run();
+    Ok(())
 }

@@ -14,6 +14,7 @@ mod waits;
 use std::io::Write;
 
 pub use annotation::annotation;
+pub use columns::{amount, location, word};
 pub use overview::overview;
 use serde::Serialize;
 pub use waits::deadlocks;

@@ -12,6 +12,7 @@ use crate::{Certainty, units};
 /// A function dominates with this share of the run; or with the second, if it is this far ahead of the next.
 const DOMINATES: f64 = 0.55;
 const LEADS: (f64, f64) = (0.42, 2.5);
+const LEAST_SAMPLES: u64 = 50;
 
 /// The library function, called from the user's code, that most of the time is in.
 fn callee(case: &Case<'_, '_>, group: &Group) -> Option<NameId> {
@@ -37,7 +38,8 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
     let (next, Some((host, group))) = (groups.get(1).map_or(0.0, |it| it.1.share), groups.first()) else {
         return Vec::new();
     };
-    if !group.reaches(DOMINATES) && !(group.reaches(LEADS.0) && group.share >= LEADS.1 * next) || group.samples < 50 {
+    let dominates = group.reaches(DOMINATES) || group.reaches(LEADS.0) && group.share >= LEADS.1 * next;
+    if !dominates || group.samples < LEAST_SAMPLES {
         return Vec::new();
     }
     // Plain computation can seldom be removed whole, so beside a named problem it must be far larger to be worth a word.

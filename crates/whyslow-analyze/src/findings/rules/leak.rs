@@ -21,6 +21,9 @@ const STEADY: f64 = 0.1;
 /// Resident memory must grow by this much before it is worth another recording.
 const WORTH_A_LOOK: u64 = 10_000_000;
 
+/// When, how many blocks, and their bytes.
+type Pile = Vec<(Nanos, u64, u64)>;
+
 fn quarter(life: &Range<Nanos>, time: Nanos) -> usize {
     (u128::from(time.saturating_sub(life.start)) * 4 / u128::from((life.end - life.start).max(1))).min(3) as usize
 }
@@ -35,14 +38,14 @@ fn quarters(levels: impl Iterator<Item = (Nanos, u64)> + Clone) -> Option<(Range
 
 pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
     let profile = case.analysis.profile;
-    let mut piles: BTreeMap<(ProcessId, Option<SiteId>), Vec<(Nanos, u64, u64)>> = BTreeMap::new();
+    let mut piles: BTreeMap<(ProcessId, Option<SiteId>), Pile> = BTreeMap::new();
     for (entry, _) in case.analysis.heap_entries(&mut indexmap::IndexSet::new()) {
         if let HeapFact::NeverFreed { blocks, bytes } = entry.fact {
             let key = (profile.threads[entry.site.thread].process, case.site(entry.site.stack));
             piles.entry(key).or_default().push((entry.time, blocks, bytes));
         }
     }
-    let finding = |((process, site), pile): ((ProcessId, Option<SiteId>), Vec<(Nanos, u64, u64)>)| {
+    let finding = |((process, site), pile): ((ProcessId, Option<SiteId>), Pile)| {
         let (blocks, bytes) = pile.iter().fold((0, 0), |sums, it| (sums.0 + it.1, sums.1 + it.2));
         let levels = profile.memory.iter().filter(|level| level.process == process && bytes >= LEAST_BYTES);
         let (life, highest) = quarters(levels.map(|level| (level.time, level.highest)))?;

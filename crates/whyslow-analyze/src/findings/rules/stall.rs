@@ -83,7 +83,11 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
         );
         let impact = frozen as f64 / case.timeline.length as f64;
         let times = Some(longest.start_ns..longest.start_ns + longest.duration_ns);
-        Some(Finding { times, ..Finding::new(Kind::Stall, site, impact, Certainty::Measured, evidence, &advice) })
+        Some(Finding {
+            times,
+            tid: Some(longest.tid),
+            ..Finding::new(Kind::Stall, site, impact, Certainty::Measured, evidence, &advice)
+        })
     };
     groups.into_iter().filter_map(finding).collect()
 }

@@ -13,6 +13,7 @@ const OVERRULES: f64 = 0.33;
 
 /// What sets the pace of a loop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "kebab-case")]
 pub enum Limit {
     /// The chain of results from one lap to the next.
@@ -33,6 +34,7 @@ pub enum Limit {
 
 /// A step of a chain.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Link {
     /// The instruction's row.
     pub row: usize,
@@ -42,6 +44,7 @@ pub struct Link {
 
 /// A model of the hottest way round a loop. It assumes that loads hit the nearest cache and branches are predicted.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Pipeline {
     /// The family of cores whose costs it uses.
     pub core: &'static str,
@@ -65,6 +68,7 @@ pub struct Pipeline {
 
 /// A loop.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Loop {
     /// The block where it is entered.
     pub header: usize,

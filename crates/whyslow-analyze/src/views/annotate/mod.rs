@@ -2,12 +2,14 @@
 
 mod choose;
 mod loops;
+mod source;
 
 use std::collections::BTreeMap;
 
 pub use choose::Error;
 pub use loops::{Limit, Link, Loop, Pipeline};
 use serde::Serialize;
+pub use source::SourceLine;
 use whyslow_binary::arch;
 use whyslow_binary::instruction::Flow;
 use whyslow_profile::{NameId, Symbols};
@@ -22,6 +24,7 @@ const WORTH_DESCRIBING: f64 = 0.01;
 
 /// A function that a computed call reached.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Target {
     /// Its name.
     pub function: String,
@@ -31,6 +34,7 @@ pub struct Target {
 
 /// An instruction. Shares are of the function's own samples.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "Instruction"))]
 pub struct Row {
     /// Its distance from the function's symbol. A part that the compiler set aside can come before that.
     pub offset: i64,
@@ -73,6 +77,7 @@ pub struct Row {
 
 /// A basic block's totals.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Block {
     /// Its first row.
     pub first_row: usize,
@@ -86,6 +91,7 @@ pub struct Block {
 
 /// The function as a whole.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Overview {
     /// Its name.
     pub function: String,
@@ -103,10 +109,13 @@ pub struct Overview {
     pub blocks: Vec<Block>,
     /// Its loops.
     pub loops: Vec<Loop>,
+    /// Its source.
+    pub lines: Vec<SourceLine>,
 }
 
 /// An annotated function.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Annotation {
     /// The function as a whole.
     pub overview: Overview,
@@ -257,6 +266,7 @@ pub fn annotate(analysis: &Analysis<'_>, wanted: Option<&str>) -> Result<Annotat
         function_share: blame.total / evidence.total,
         culprits,
         reservation: reservation(blame.total, &rows, &blocks, &loops),
+        lines: source::lines(analysis.profile, &rows),
         blocks,
         loops,
     };

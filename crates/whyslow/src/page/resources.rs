@@ -1,0 +1,43 @@
+//! The results that the page can ask for, by name.
+
+use serde::Serialize;
+use serde_json::json;
+use whyslow_analyze::views::{annotate, deadlocks, heap, locks, stalls, threads, waits};
+use whyslow_analyze::{Analysis, findings, page};
+
+/// Nobody scrolls further than this in a table.
+const MOST_ROWS: usize = 5000;
+
+/// A result's JSON, or why there is none.
+pub type Answer = Result<Vec<u8>, String>;
+
+pub fn to_json(value: impl Serialize) -> Answer {
+    serde_json::to_vec(&value).map_err(|error| error.to_string())
+}
+
+fn table<R: Serialize>(rows: &[R]) -> Answer {
+    to_json(&rows[..rows.len().min(MOST_ROWS)])
+}
+
+type Report = (&'static str, fn(&Analysis<'_>) -> Answer);
+
+/// Those that need only a filter.
+pub const REPORTS: &[Report] = &[
+    ("run", |it| to_json(page::run(it))),
+    ("lanes", |it| to_json(page::lanes(it))),
+    ("findings", |it| to_json(findings::diagnose(it))),
+    ("threads", |it| table(&threads::rows(it))),
+    ("waits", |it| table(&waits::rows(it))),
+    ("locks", |it| {
+        to_json(
+            json!({"locks": Vec::from_iter(locks::rows(it).iter().take(MOST_ROWS)), "deadlocks": deadlocks::rows(it)}),
+        )
+    }),
+    ("stalls", |it| table(&stalls::rows(it, stalls::DEFAULT_THRESHOLD))),
+    ("heap", |it| table(&heap::rows(it))),
+    ("types", |it| table(&heap::by_type(it))),
+];
+
+pub fn annotation(analysis: &Analysis<'_>, function: Option<&str>) -> Answer {
+    to_json(annotate::annotate(analysis, function).map_err(|error| error.to_string())?)
+}
