@@ -96,11 +96,11 @@ describe("the page", { skip: !CHROMIUM && "Chromium is not installed" }, () => {
 
     test(`${kind}: trees agree with the command line, and the keyboard walks them`, async () => {
       const page = await rig.open(`${urls[kind]}#view=tree`);
-      const same = async (within, name, theirs) => {
+      const same = async (within, name, theirs, scale = 1) => {
         const ours = (await table(page, within)).slice(0, 3).map((row) => [row[0], row[name]]);
         assert.deepEqual(
           ours,
-          theirs.slice(0, 3).map((row) => [percent(row.total_share), row.function]),
+          theirs.slice(0, 3).map((row) => [percent(row.total_share * scale), row.function]),
         );
       };
       await settled(page);
@@ -114,13 +114,15 @@ describe("the page", { skip: !CHROMIUM && "Chromium is not installed" }, () => {
       await same("main", 2, rig.report("pipeline.w", "--view", "callers"));
       await page.locator("tbody tr").first().press("Enter");
       await page.locator(".panes").waitFor();
-      await same(
-        ".panes > :first-child",
-        2,
-        rig
-          .report("pipeline.w", "--view", "callers", "--focus", `^${fields(page).get("function").split("(")[0]}\\b`)
-          .slice(1),
+      const [root, ...above] = rig.report(
+        "pipeline.w",
+        "--view",
+        "callers",
+        "--focus",
+        `^${fields(page).get("function").split("(")[0]}\\b`,
       );
+      const whole = rig.report("pipeline.w", "--view", "hotspots").find((row) => row.function === root.function);
+      await same(".panes > :first-child", 2, above, whole.total_share);
     });
 
     test(`${kind}: the flame graph zooms and searches, and the other views have their rows`, async () => {
