@@ -25,5 +25,6 @@ mod tuning;
 pub use error::Error;
 pub use machine::describe as describe_machine;
 pub use options::{Options, Target};
-pub use session::{Ending, Recorded, Session, Status};
+pub use session::{Ending, Recorded, Session, Status, Watch};
+pub use shield::suspend_shield;
 pub use tuning::keep_freed_memory;

@@ -1,4 +1,4 @@
-//! The thread that unwinds observations and writes the recording.
+//! The thread that unwinds observations, and writes the recording or keeps its last seconds.
 
 use std::fs::File;
 use std::io;
@@ -8,8 +8,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
 use whyslow_profile::file::Writer;
-use whyslow_profile::{Chunk, Meta};
-use whyslow_replay::{Observation, Queue, Replay, Settings};
+use whyslow_profile::{Chunk, Meta, Nanos};
+use whyslow_replay::{Live, Observation, Queue, Replay, Settings, Window};
 
 use crate::clock::SECOND;
 
@@ -84,15 +84,49 @@ fn run(mut writer: Writer<File>, settings: Settings, receiver: &Receiver<Message
     Ok(())
 }
 
+/// Is given each window in turn. It must be quick: unwinding waits for it.
+pub(crate) type Show = Box<dyn FnMut(Window) + Send>;
+
+fn run_live(
+    mut live: Live,
+    origin: u64,
+    mut show: Show,
+    receiver: &Receiver<Message>,
+    gauges: &Gauges,
+) -> io::Result<()> {
+    let mut queue = Queue::default();
+    let mut next_window = origin + SECOND;
+    while let Ok(Message::Batch(batch, settled, bytes)) = receiver.recv() {
+        queue.release(batch, settled).for_each(|observation| live.observe(observation));
+        gauges.waiting_bytes.fetch_sub(bytes, Relaxed);
+        if settled >= next_window {
+            show(live.window(settled).map_err(io::Error::other)?);
+            next_window = settled + SECOND - (settled - origin) % SECOND;
+        }
+    }
+    Ok(())
+}
+
 impl Sink {
     pub(crate) fn start(file: File, meta: Meta, settings: Settings) -> io::Result<Self> {
         let mut writer = Writer::new(file)?;
         writer.write(&Chunk::Meta(Box::new(meta)))?;
+        Self::spawn(move |receiver, gauges| run(writer, settings, receiver, gauges))
+    }
+
+    /// A sink that writes nothing, and shows the last `length` of time once a second.
+    pub(crate) fn start_live(meta: Meta, settings: Settings, length: Nanos, show: Show) -> io::Result<Self> {
+        Self::spawn(move |receiver, gauges| {
+            let live = Live::new(meta, settings, length).map_err(io::Error::other)?;
+            run_live(live, settings.origin, show, receiver, gauges)
+        })
+    }
+
+    fn spawn(work: impl FnOnce(&Receiver<Message>, &Gauges) -> io::Result<()> + Send + 'static) -> io::Result<Self> {
         let (sender, receiver) = mpsc::channel();
         let gauges = Arc::new(Gauges::default());
         let shared = Arc::clone(&gauges);
-        let thread =
-            thread::Builder::new().name("unwind".into()).spawn(move || run(writer, settings, &receiver, &shared))?;
+        let thread = thread::Builder::new().name("unwind".into()).spawn(move || work(&receiver, &shared))?;
         Ok(Self { sender, thread: Some(thread), gauges })
     }
 

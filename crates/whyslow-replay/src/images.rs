@@ -63,6 +63,12 @@ impl Images {
         self.tables.get(&module)
     }
 
+    /// Closes the files that no process maps, unless they are `needed`.
+    pub(crate) fn close_unused(&mut self, needed: impl Fn(ModuleId) -> bool) {
+        self.tables.retain(|&module, table| Rc::strong_count(table) > 1 || needed(module));
+        self.by_key.retain(|_, module| self.tables.contains_key(module));
+    }
+
     /// The region for a mapping that process `pid` had at `time`, in nanoseconds since 1970.
     pub(crate) fn region(&mut self, builder: &mut Builder, pid: u32, mapping: &Mapping, time: i64) -> Region {
         let addresses = mapping.addresses.clone();

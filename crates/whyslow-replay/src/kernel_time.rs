@@ -87,6 +87,13 @@ impl KernelTime {
         self.last_blocked = Some(stack);
     }
 
+    /// Every stack that it refers to.
+    pub(crate) fn stacks(&mut self) -> impl Iterator<Item = &mut StackId> {
+        let fault = self.fault.as_mut().map(|(witness, _)| witness);
+        let witnesses = self.samples.iter_mut().chain(&mut self.calls).chain(&mut self.faults).chain(fault);
+        witnesses.map(|(_, stack)| stack).chain(&mut self.last_blocked)
+    }
+
     pub(crate) fn fault(&mut self, witness: Witness) {
         self.faults.push(witness);
     }

@@ -6,6 +6,7 @@
 mod images;
 mod kernel_time;
 mod life;
+mod live;
 mod observation;
 mod operands;
 mod queue;
@@ -16,6 +17,7 @@ mod stacks;
 mod symbolise;
 mod tasks;
 
+pub use live::{Live, Namer, Window};
 pub use observation::{Account, Blocked, Capture, Heap, HeapNews, Observation, Origin, What};
 pub use queue::Queue;
 pub use replay::{Replay, Settings, Ticks};

@@ -65,6 +65,11 @@ impl Life {
         self.open.wait
     }
 
+    /// Every wait that it refers to.
+    pub(crate) fn waits(&mut self) -> impl Iterator<Item = &mut WaitId> {
+        self.held.iter_mut().chain(&mut self.done).chain([&mut self.open]).filter_map(|span| span.wait.as_mut())
+    }
+
     pub(crate) fn take(&mut self) -> impl Iterator<Item = Span> + '_ {
         self.done.drain(..)
     }

@@ -88,6 +88,11 @@ impl Operands {
         }
     }
 
+    /// How many addresses it remembers.
+    pub(crate) fn places(&self) -> usize {
+        self.places.len()
+    }
+
     /// Gives every instruction a new allowance.
     pub(crate) fn flush(&mut self) {
         self.kept.clear();

@@ -51,9 +51,9 @@ impl Origin {
 }
 
 pub(crate) struct Job {
-    module: ModuleId,
+    pub(crate) module: ModuleId,
     origin: Origin,
-    wanted: Wanted,
+    pub(crate) wanted: Wanted,
 }
 
 /// A job for each module that has frames.

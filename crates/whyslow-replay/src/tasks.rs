@@ -6,6 +6,7 @@ use whyslow_profile::{Builder, Nanos, Process, ProcessId, Thread, ThreadId};
 
 use crate::kernel_time::KernelTime;
 use crate::life::Life;
+use crate::live::Mover;
 use crate::space::Space;
 
 /// A thread's last switch, and samples of its teardown, come after its exit record, but not this long after.
@@ -111,6 +112,19 @@ impl Tasks {
     pub(crate) fn living(&self, keep: impl Fn(Task) -> bool) -> Vec<Task> {
         let living = self.threads.iter().filter(|(_, thread)| thread.exited.is_none());
         living.map(|(&tid, thread)| Task { pid: thread.pid, tid }).filter(|&task| keep(task)).collect()
+    }
+
+    /// Takes every id along to new tables.
+    pub(crate) fn move_with(&mut self, mover: &mut Mover<'_>) {
+        self.processes.values_mut().for_each(|process| process.id = mover.process(process.id));
+        for thread in self.threads.values_mut() {
+            thread.id = mover.thread(thread.id);
+            thread.kernel_time.stacks().for_each(|stack| *stack = mover.stack(*stack));
+            thread.life.waits().for_each(|wait| *wait = mover.wait(*wait));
+        }
+        for (pid, process) in &mut self.processes {
+            process.outer_tids.retain(|_, tid| self.threads.get(tid).is_some_and(|thread| thread.pid == *pid));
+        }
     }
 
     /// Forgets what ended long ago.

@@ -3,12 +3,14 @@
 mod interrupts;
 mod setup;
 mod usage;
+mod watch;
 
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use whyslow_perf::Task;
+use whyslow_profile::Meta;
 use whyslow_replay::{Observation, Settings, What};
 
 use crate::clock::{self, MILLISECOND, SECOND};
@@ -21,6 +23,7 @@ use crate::signals::{Received, Signals};
 use crate::sink::{End, Sink};
 use crate::{Error, Options, Target, machine, tuning};
 use interrupts::Interrupts;
+pub use watch::Watch;
 
 /// A record gets its time a little before it appears in a ring.
 const RING_DELAY: u64 = MILLISECOND;
@@ -88,8 +91,22 @@ impl Session {
     /// Starts the target, or attaches to it. Call it before starting any thread: it may fork, and carry on in the child.
     pub fn start(options: Options) -> Result<Self, Error> {
         let mut batch = Vec::new();
-        let setup::Prepared { signals, sampler, held, agent } = setup::prepare(&options, &mut batch)?;
+        let prepared = setup::prepare(&options, None, &mut batch)?;
         let (output, file) = Output::create(&options.output)?;
+        let path = options.output.clone();
+        let session = Self::begin(options, prepared, batch, |meta, settings| {
+            Sink::start(file, meta, settings).map_err(|cause| Error::Create { path, cause })
+        })?;
+        output.publish()?;
+        Ok(session)
+    }
+
+    fn begin(
+        options: Options,
+        setup::Prepared { signals, sampler, held, agent }: setup::Prepared,
+        batch: Vec<Observation>,
+        start_sink: impl FnOnce(Meta, Settings) -> Result<Sink, Error>,
+    ) -> Result<Self, Error> {
         let method = sampler.method();
         let delay = clock::nanos(options.delay);
         let meta = setup::describe(&options, method, clock::to_unix(clock::now() + delay));
@@ -101,8 +118,7 @@ impl Session {
             ticks: method.ticks,
             heap: agent.is_some(),
         };
-        let sink =
-            Sink::start(file, meta, settings).map_err(|cause| Error::Create { path: options.output.clone(), cause })?;
+        let sink = start_sink(meta, settings)?;
         let heap = agent.map(|agent| agent.start(origin)).transpose().map_err(failed("start a thread"))?;
         let child = held.as_ref().map(|held| held.pid);
         let mut session = Self {
@@ -125,7 +141,6 @@ impl Session {
             session.sampler.start(&mut session.batch);
         }
         held.map_or(Ok(()), |held| held.release())?;
-        output.publish()?;
         Ok(session)
     }
 

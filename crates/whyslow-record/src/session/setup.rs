@@ -11,7 +11,7 @@ use crate::launch::{Held, Inherited};
 use crate::perf::{PerfSampler, Rings};
 use crate::proc::{self, Status};
 use crate::sampler::{Method, Sampler, note};
-use crate::shield::raise_shield;
+use crate::shield::{raise_shield, raise_terminal_shield};
 use crate::signals::Signals;
 use crate::stops::StopSampler;
 use crate::{Error, Options, Target, machine};
@@ -64,9 +64,16 @@ fn process_of(pid: u32) -> Result<u32, Error> {
     }
 }
 
-pub(super) fn prepare(options: &Options, out: &mut Vec<Observation>) -> Result<Prepared, Error> {
+/// With `rescue`, the recorder is to own the terminal, and has a shield whichever sampler it gets.
+pub(super) fn prepare(
+    options: &Options,
+    rescue: Option<&dyn Fn()>,
+    out: &mut Vec<Observation>,
+) -> Result<Prepared, Error> {
     let inherited = Inherited::take()?;
     let signals = Signals::take()?;
+    rescue.map_or(Ok(()), |rescue| raise_terminal_shield(&signals, rescue))?;
+    let shield = || if rescue.is_some() { Ok(()) } else { raise_shield(&signals) };
     let mut agent = None;
     let (sampler, held): (Box<dyn Sampler>, _) = match &options.target {
         Target::Launch(command) => {
@@ -81,7 +88,7 @@ pub(super) fn prepare(options: &Options, out: &mut Vec<Observation>) -> Result<P
                 Err(obstacle) => {
                     // The target must be the tracer's own child, and the tracer is about to be another process.
                     drop(held);
-                    raise_shield(&signals)?;
+                    shield()?;
                     let held = fork(false)?;
                     (fall_back(options, obstacle, held.pid, out)?, Some(held))
                 }
@@ -92,7 +99,7 @@ pub(super) fn prepare(options: &Options, out: &mut Vec<Observation>) -> Result<P
             match try_perf(options, |rings| PerfSampler::attach(rings, options, pid, out)) {
                 Ok(sampler) => (Box::new(sampler), None),
                 Err(obstacle) => {
-                    raise_shield(&signals)?;
+                    shield()?;
                     (fall_back(options, obstacle, pid, out)?, None)
                 }
             }

@@ -1,6 +1,7 @@
 //! Applies observations, in order of time, to a profile under construction.
 
 mod heap;
+mod renew;
 mod waits;
 
 use std::ops::Range;
@@ -67,17 +68,22 @@ pub struct Replay {
     samples: u64,
 }
 
+/// A builder with the stand-ins that analyses look for.
+fn fresh_builder() -> Builder {
+    let mut builder = Builder::default();
+    for stand_in in [Frame::UNCAUGHT, Frame::QUEUED] {
+        let frame = builder.frame(Frame::named(stand_in, None));
+        builder.stack(StackEnd::Cut, [frame]);
+    }
+    builder
+}
+
 impl Replay {
     /// An empty profile.
     pub fn new(settings: Settings) -> Self {
-        let mut builder = Builder::default();
-        for stand_in in [Frame::UNCAUGHT, Frame::QUEUED] {
-            let frame = builder.frame(Frame::named(stand_in, None));
-            builder.stack(StackEnd::Cut, [frame]);
-        }
         Self {
             settings,
-            builder,
+            builder: fresh_builder(),
             images: Images::default(),
             tasks: Tasks::default(),
             walker: Walker::default(),

@@ -5,10 +5,10 @@ use crate::{Test, tests};
 
 pub const ONCE: &[Test] = tests![progress_keeps_clear_of_a_target_that_uses_the_terminal];
 
-struct Tmux<'a>(&'a Rig);
+pub struct Tmux<'a>(pub &'a Rig);
 
 impl Tmux<'_> {
-    fn run(&self, command: &str) -> String {
+    pub fn run(&self, command: &str) -> String {
         self.0.sh(&format!("SHELL=/bin/sh tmux -S socket {command}")).stdout
     }
 

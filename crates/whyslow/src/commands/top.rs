@@ -1,8 +1,0 @@
-//! `top`.
-
-#[derive(clap::Args)]
-pub struct Args {}
-
-pub fn run(_: &Args) -> anyhow::Result<()> {
-    anyhow::bail!("this version has no `top` command")
-}
