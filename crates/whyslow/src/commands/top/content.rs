@@ -1,6 +1,7 @@
 //! Asks the views for what the user has chosen.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use regex::Regex;
 use whyslow_analyze::views::{callers, hotspots, threads};
@@ -18,6 +19,8 @@ pub struct Content {
     /// Of all threads. `None` until the first window comes.
     pub summary: Option<Summary>,
     pub threads: Vec<threads::Row>,
+    /// The numbers of the threads that have not ended.
+    pub living: BTreeSet<u32>,
     /// The hot functions, or the callers at the end of the path.
     pub functions: Vec<hotspots::Row>,
     /// Why there are none.
@@ -50,6 +53,7 @@ impl Content {
         let summary = all.summary();
         let mut content = Self { threads: threads::rows(&all), warnings: all.warnings(&summary), ..Self::default() };
         content.summary = Some(summary);
+        content.living = profile.threads.values().filter(|it| it.end.is_none()).map(|it| it.tid).collect();
         content.threads.sort_by_key(|row| (Reverse(row.running_ns), row.tid));
 
         let mut query = query.clone();

@@ -1,6 +1,7 @@
 //! The loop that reads keys, follows job control, and redraws.
 
-use std::io;
+use std::fs::File;
+use std::io::Read;
 use std::os::fd::AsFd;
 
 use nix::poll::{PollFd, PollFlags, poll};
@@ -18,22 +19,22 @@ use super::terminal::Terminal;
 const TICK: u8 = 50;
 
 /// The keys that were pressed, after waiting a tick for one if `is_ours`. A hang-up counts as quitting.
-fn wait(jobs: &SignalFd, is_ours: bool) -> Vec<Key> {
-    let stdin = io::stdin();
-    let mut fds = [jobs.as_fd(), stdin.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+fn wait(jobs: &SignalFd, mut keyboard: &File, is_ours: bool) -> Vec<Key> {
+    let mut fds = [jobs.as_fd(), keyboard.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
     let _ = poll(&mut fds[..1 + usize::from(is_ours)], TICK);
     let events = fds[1].revents().unwrap_or(PollFlags::empty());
     if events.intersects(PollFlags::POLLHUP | PollFlags::POLLERR | PollFlags::POLLNVAL) {
         return vec![Key::Quit];
     }
     let mut bytes = [0; 4096];
-    let length = if events.is_empty() { 0 } else { nix::unistd::read(&stdin, &mut bytes).unwrap_or(0) };
+    let length = if events.is_empty() { 0 } else { keyboard.read(&mut bytes).unwrap_or(0) };
     keys::parse(&bytes[..length])
 }
 
 /// Runs until the user quits or the terminal is closed.
 pub fn run(terminal: &Terminal, feed: &Feed, title: &str, shield: u32) -> anyhow::Result<()> {
     let jobs = SignalFd::with_flags(&(SIGTSTP | SIGCONT), SfdFlags::SFD_NONBLOCK)?;
+    let keyboard = terminal.keyboard()?;
     let (mut state, mut content) = (State::default(), Content::default());
     let mut snapshot: Option<Snapshot> = None;
     let mut is_suspended = false;
@@ -51,7 +52,7 @@ pub fn run(terminal: &Terminal, feed: &Feed, title: &str, shield: u32) -> anyhow
         if is_suspended || !terminal.is_foreground() {
             terminal.leave();
             drawn = None;
-            wait(&jobs, false);
+            wait(&jobs, &keyboard, false);
             continue;
         }
         if !state.is_paused
@@ -67,7 +68,7 @@ pub fn run(terminal: &Terminal, feed: &Feed, title: &str, shield: u32) -> anyhow
                 shown => shown?,
             }
         }
-        for key in wait(&jobs, true) {
+        for key in wait(&jobs, &keyboard, true) {
             if key == Key::Quit {
                 return Ok(());
             }

@@ -14,7 +14,9 @@ use crate::text::{Column, Kind, Page, Tone, short_name, units};
 
 /// With fewer rows than this, only the pane that has the cursor is shown, and notes are only counted.
 const ROOMY: usize = 16;
-/// The panes' and the notes' parts of the height.
+/// Below this many columns, a function's name needs the room of its file.
+const NARROW: usize = 60;
+/// Threads and notes each get one row in this many at most, which leaves the functions about half.
 const THREADS_PART: usize = 4;
 const NOTES_PART: usize = 6;
 /// The most columns for one name in a path of callers.
@@ -106,6 +108,9 @@ fn thread_pane(state: &State, content: &Content, (width, height): (usize, usize)
             part("queued", |row| row.runnable_ns),
             part("blocked", |row| row.blocked_ns),
             Column::new("mostly on", Kind::Extra, rows, |row| row.reason.map(word).unwrap_or_default()),
+            Column::new("", Kind::Text, rows, |row| {
+                if content.living.contains(&row.tid) { "" } else { "ended" }.into()
+            }),
         ]);
     });
     if state.pane == Pane::Threads {
@@ -155,9 +160,6 @@ fn function_pane(state: &State, content: &Content, (width, height): (usize, usiz
     }
     lines
 }
-
-/// Below this many columns, a function's name needs the room of its file.
-const NARROW: usize = 60;
 
 /// As many keys as fit, the most needed first.
 fn legend(state: &State, hidden_notes: usize, width: usize) -> Vec<String> {

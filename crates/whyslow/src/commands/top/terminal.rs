@@ -1,6 +1,9 @@
 //! Takes over the terminal, and gives it back as it was.
 
+use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -21,11 +24,12 @@ pub struct Terminal {
     saw_panic: AtomicBool,
 }
 
-/// Keys one at a time, unechoed, and reads that never block. Ctrl-C and Ctrl-Z still send their signals.
+/// Keys one at a time, and unechoed. Ctrl-C and Ctrl-Z still send their signals.
 fn ours(found: &Termios) -> Termios {
     let mut modes = found.clone();
     modes.local_flags.remove(LocalFlags::ICANON | LocalFlags::ECHO);
-    modes.control_chars[SpecialCharacterIndices::VMIN as usize] = 0;
+    // With 0, a shell that inherits these modes after `kill -9` would read an end of file, and exit.
+    modes.control_chars[SpecialCharacterIndices::VMIN as usize] = 1;
     modes.control_chars[SpecialCharacterIndices::VTIME as usize] = 0;
     modes
 }
@@ -33,8 +37,11 @@ fn ours(found: &Termios) -> Termios {
 /// Whether the modes are still those that we made of `found`. A shell that has taken the terminal back has set its own.
 fn is_still_ours(found: &Termios) -> bool {
     let ours = ours(found);
-    tcgetattr(io::stdin())
-        .is_ok_and(|now| now.local_flags == ours.local_flags && now.control_chars == ours.control_chars)
+    tcgetattr(io::stdin()).is_ok_and(|now| {
+        now.local_flags == ours.local_flags
+            && now.input_flags == ours.input_flags
+            && now.control_chars == ours.control_chars
+    })
 }
 
 /// Writes without a buffer or a lock, either of which a panic could catch halfway.
@@ -71,6 +78,14 @@ impl Terminal {
     /// A terminal that does not control us has no foreground to wait for.
     pub fn is_foreground(&self) -> bool {
         tcgetpgrp(io::stdin()).map_or(true, |group| group == getpgrp())
+    }
+
+    /// Where keys come from. Ctrl-C can flush them between `poll` and `read`, so reading should not block. That takes a
+    /// file of our own: the shell shares standard input's flags.
+    pub fn keyboard(&self) -> io::Result<File> {
+        let own = || File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open("/dev/tty").ok();
+        let controlling = tcgetpgrp(io::stdin()).ok().and_then(|_| own());
+        controlling.map_or_else(|| io::stdin().as_fd().try_clone_to_owned().map(File::from), Ok)
     }
 
     /// Columns and rows.
