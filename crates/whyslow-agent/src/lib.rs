@@ -1,9 +1,10 @@
-//! The library that is injected into a target to see its allocations, and what the recorder must know of it.
+//! The library that is injected into a target to see its allocations and calls, and what the recorder must know of it.
 //!
 //! The crate is compiled twice. With `cfg(injected)` it is the shared library: it has no dependencies, never allocates,
-//! takes no lock of its own and leaves `errno` alone. Without, it is that library's bytes and the [`protocol`].
+//! takes no lock of its own and leaves `errno` alone. Without, it is that library's bytes, the heap's [`protocol`] and that of [`calls`].
 #![no_std]
 
+pub mod calls;
 #[cfg(injected)]
 mod injected;
 pub mod protocol;

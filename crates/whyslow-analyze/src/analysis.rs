@@ -199,7 +199,12 @@ impl<'a> Analysis<'a> {
     }
 
     pub(crate) fn evidence(&self) -> &Evidence<'a> {
-        self.evidence.get_or_init(|| Evidence::new(self.profile, self.samples().filter(|it| it.event == self.event)))
+        self.evidence.get_or_init(|| self.evidence_from(0.0))
+    }
+
+    /// The same for only the functions that have this share of the samples.
+    pub(crate) fn evidence_from(&self, least_share: f64) -> Evidence<'a> {
+        Evidence::new(self.profile, self.samples().filter(|it| it.event == self.event), least_share)
     }
 
     pub(crate) fn usable_cores(&self) -> Option<f64> {

@@ -2,7 +2,6 @@
 #![forbid(unsafe_code)]
 
 mod analysis;
-mod bare;
 mod blame;
 mod calltree;
 mod cost;
@@ -20,10 +19,10 @@ mod warnings;
 mod weight;
 
 pub use analysis::{Analysis, Query, QueryError};
-pub use bare::bare_name;
 pub use blame::{Cause, Pattern, Reach, Sharing, correct_skid};
 pub use cost::{Certainty, Cost, Figures, Place};
 pub use own::Code;
 pub use summary::Summary;
 pub use waiting::{Primitive, Reason};
 pub use weight::{Part, Weight};
+pub use whyslow_profile::bare_name;

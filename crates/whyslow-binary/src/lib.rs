@@ -7,6 +7,7 @@ mod bytes;
 mod debug_files;
 mod image;
 pub mod instruction;
+pub mod patch;
 pub mod symbols;
 pub mod unwind;
 pub mod x86_64;

@@ -7,8 +7,8 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
-    Chunk, Clue, Frame, FrameId, HeapEntry, Id, Invalid, MemoryLevel, Meta, Module, ModuleId, Operand, Process,
-    ProcessId, Profile, Sample, Span, StackEnd, StackId, Stacks, Table, Thread, ThreadId, Usage, Wait, WaitId,
+    Calls, Chunk, Clue, Frame, FrameId, HeapEntry, Id, Invalid, MemoryLevel, Meta, Module, ModuleId, Operand, Process,
+    ProcessId, Profile, Sample, Span, StackEnd, StackId, Stacks, Table, Thread, ThreadId, Tracing, Usage, Wait, WaitId,
 };
 
 /// Rows in one chunk, at most: reading then needs only a few megabytes beyond the profile itself.
@@ -79,6 +79,8 @@ pub struct Builder {
     samples: Vec<Sample>,
     operands: Vec<Operand>,
     clues: Vec<Clue>,
+    calls: Vec<Calls>,
+    tracing: Option<Tracing>,
     usage: Vec<Usage>,
     waits: Interned<Wait>,
     spans: Vec<(ThreadId, Span)>,
@@ -160,6 +162,16 @@ impl Builder {
         self.usage.push(usage);
     }
 
+    /// Adds traced calls.
+    pub fn calls(&mut self, calls: Calls) {
+        self.calls.push(calls);
+    }
+
+    /// Says what is being traced.
+    pub fn tracing(&mut self, tracing: Tracing) {
+        self.tracing = Some(tracing);
+    }
+
     /// The id of a wait.
     pub fn wait(&mut self, wait: Wait) -> WaitId {
         self.waits.intern(wait)
@@ -233,6 +245,8 @@ impl Builder {
         in_chunks(&mut chunks, std::mem::take(&mut self.operands), Chunk::Operands);
         in_chunks(&mut chunks, std::mem::take(&mut self.clues), Chunk::Clues);
         in_chunks(&mut chunks, std::mem::take(&mut self.usage), Chunk::Usage);
+        in_chunks(&mut chunks, std::mem::take(&mut self.calls), Chunk::Calls);
+        chunks.extend(self.tracing.take().map(Chunk::Tracing));
         in_chunks(&mut chunks, self.waits.take(), Chunk::Waits);
         self.spans.sort_by_key(|&(thread, _)| thread);
         in_chunks(&mut chunks, std::mem::take(&mut self.spans), Chunk::Spans);

@@ -1,8 +1,8 @@
 //! The pieces that a profile is built from.
 
 use crate::{
-    Clue, Frame, FrameId, HeapEntry, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId, Progress,
-    Sample, SourceFile, Span, StackId, Symbols, Thread, ThreadId, Usage, Wait,
+    Calls, Clue, Frame, FrameId, HeapEntry, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId, Progress,
+    Sample, SourceFile, Span, StackId, Symbols, Thread, ThreadId, Tracing, Usage, Wait,
 };
 
 /// An addition to a profile. It may refer only to what earlier chunks added.
@@ -40,6 +40,10 @@ pub enum Chunk {
     Heap(Vec<HeapEntry>),
     /// More levels of memory.
     Memory(Vec<MemoryLevel>),
+    /// More traced calls.
+    Calls(Vec<Calls>),
+    /// What is being traced.
+    Tracing(Tracing),
     /// A module's symbols.
     Symbols(ModuleId, Box<Symbols>),
     /// Lines of source.

@@ -87,8 +87,8 @@ impl Frame {
     /// Stands for the stack of a thread that is runnable.
     pub const QUEUED: &str = "[queued for a core]";
 
-    /// Stands for the work of the library that records allocations.
-    pub const AGENT: &str = "[whyslow's heap agent]";
+    /// Stands for the work of the library that records allocations and calls.
+    pub const AGENT: &str = "[whyslow's agent]";
 
     /// A frame that has only a name.
     pub fn named(function: &str, module: Option<ModuleId>) -> Self {

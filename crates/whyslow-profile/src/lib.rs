@@ -3,7 +3,9 @@
 //! A [`Builder`] interns what a collector sees and hands out [`Chunk`]s. A [`file::Writer`] appends them to a
 //! recording, and [`file::read`] folds them back into a [`Profile`]. Nothing here knows Linux or any collector.
 
+mod bare;
 mod builder;
+mod calls;
 mod chunk;
 mod clues;
 pub mod file;
@@ -22,7 +24,9 @@ mod symbols;
 mod tasks;
 mod waits;
 
+pub use bare::bare_name;
 pub use builder::Builder;
+pub use calls::{Call, CallSums, Calls, Tracing};
 pub use chunk::Chunk;
 pub use clues::{Clue, Counts, Sign, Usage};
 pub use filter::{Filter, Selector};

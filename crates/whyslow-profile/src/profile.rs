@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Chunk, Clue, Frame, FrameId, HeapEntry, HeapFact, Id, MemoryLevel, Meta, Module, ModuleId, Operand, Process,
-    ProcessId, Progress, Sample, Span, StackId, Stacks, Symbols, Table, Thread, ThreadId, Usage, Wait, WaitId,
+    Calls, Chunk, Clue, Frame, FrameId, HeapEntry, HeapFact, Id, MemoryLevel, Meta, Module, ModuleId, Operand, Process,
+    ProcessId, Progress, Sample, Span, StackId, Stacks, Symbols, Table, Thread, ThreadId, Tracing, Usage, Wait, WaitId,
 };
 
 /// A chunk contradicts the profile that it was meant for.
@@ -51,6 +51,10 @@ pub struct Profile {
     pub heap: Vec<HeapEntry>,
     /// Processes' memory over time.
     pub memory: Vec<MemoryLevel>,
+    /// What was traced, if anything was to be.
+    pub tracing: Option<Tracing>,
+    /// The traced calls.
+    pub calls: Vec<Calls>,
     /// Symbols, for the modules that have been symbolised.
     pub symbols: BTreeMap<ModuleId, Symbols>,
     /// Source text, by path and line.
@@ -131,6 +135,18 @@ impl Profile {
             Chunk::Usage(readings) => {
                 require(readings.iter().all(|it| self.processes.has(it.process)), "a reading has an unknown process")?;
                 self.usage.extend(readings);
+            }
+            Chunk::Tracing(tracing) => self.tracing = Some(tracing),
+            Chunk::Calls(all) => {
+                for Calls { thread, function, sums, .. } in &all {
+                    require(
+                        self.threads.has(*thread) && self.frames.has(*function),
+                        "calls have an unknown thread or function",
+                    )?;
+                    let counts = sums.durations.iter().map(|&(_, count)| count);
+                    self.count(counts.chain([sums.untimed, sums.total, sums.own]).fold(0, u64::saturating_add))?;
+                }
+                self.calls.extend(all);
             }
             Chunk::Waits(waits) => {
                 let known = |wait: &Wait| {

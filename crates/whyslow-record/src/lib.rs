@@ -3,7 +3,9 @@
 //! The calling thread only collects: it drains rings, or stops threads. A second thread unwinds and writes, so neither
 //! a large binary nor a slow disk makes the first one late.
 
+mod agent;
 mod blocked;
+mod calls;
 pub mod capabilities;
 mod clock;
 mod error;

@@ -34,6 +34,8 @@ pub struct Options {
     pub deep_stacks: bool,
     /// Record allocations too, by injecting the agent into a launched target.
     pub heap: Option<HeapMode>,
+    /// Count and time the calls of the functions that match these globs, likewise.
+    pub trace: Vec<String>,
     /// Save the source lines that the samples refer to.
     pub source: bool,
     /// Looks up what was measured on a machine earlier. It must be quick: the target waits for it.

@@ -88,9 +88,12 @@ impl Images {
             self.by_key.insert(key, module);
             Some(module)
         });
-        let is_agent = as_path(path)
-            .file_name()
-            .is_some_and(|name| name.as_bytes().starts_with(crate::AGENT_FILE_PREFIX.as_bytes()));
+        let is_agent = as_path(path).file_name().is_some_and(|name| {
+            name.as_bytes()
+                .strip_prefix(b"memfd:")
+                .unwrap_or(name.as_bytes())
+                .starts_with(crate::AGENT_FILE_PREFIX.as_bytes())
+        });
         let readable = module.and_then(|module| {
             let table = Rc::clone(&self.tables[&module]);
             let bias = table.image().bias(&addresses, mapping.file_offset)?;
@@ -101,13 +104,7 @@ impl Images {
             let is_memory = path.starts_with(b"/memfd:") || path.starts_with(b"/dev/") || path.starts_with(b"/SYSV");
             let kind = if is_memory { ModuleKind::Anonymous } else { ModuleKind::Unreadable };
             let bias = if is_memory { 0 } else { addresses.start.wrapping_sub(mapping.file_offset) };
-            Region {
-                addresses,
-                module: builder.module(Module::without_file(kind, path)),
-                bias,
-                table: None,
-                is_agent: false,
-            }
+            Region { addresses, module: builder.module(Module::without_file(kind, path)), bias, table: None, is_agent }
         })
     }
 

@@ -18,7 +18,7 @@ mod symbolise;
 mod tasks;
 
 pub use live::{Live, Namer, Window};
-pub use observation::{Account, Blocked, Capture, Heap, HeapNews, Observation, Origin, What};
+pub use observation::{Account, Blocked, Capture, Heap, HeapNews, Observation, Origin, Traced, What};
 pub use queue::Queue;
 pub use replay::{Replay, Settings, Ticks};
 pub use symbolise::symbolise_unfinished;

@@ -3,7 +3,7 @@
 use whyslow_binary::arch;
 use whyslow_binary::unwind::{Registers, StackCopy};
 use whyslow_perf::{Mapping, Sample, Task};
-use whyslow_profile::{Blocker, Counts, HeapFact};
+use whyslow_profile::{Blocker, CallSums, Counts, HeapFact, Module, Tracing};
 
 /// A thread's state at one moment, enough to unwind it.
 #[derive(Clone, Debug, Default)]
@@ -122,6 +122,19 @@ pub enum Heap {
     },
 }
 
+/// What the tracer has to tell.
+#[derive(Clone, Debug)]
+pub enum Traced {
+    /// The functions that have the next numbers, which start at 1.
+    Functions(Vec<(Module, String)>),
+    /// New stubs: each one's address in the agent's file, and the return address that it stands for.
+    Stubs(Vec<(u64, u64)>),
+    /// The thread's calls in the window that began at this time, by function. Their times are on the observations' clock.
+    Window(u64, Vec<(u32, CallSums)>),
+    /// What is being traced.
+    State(Tracing),
+}
+
 /// What was seen.
 #[derive(Clone, Debug)]
 pub enum What {
@@ -161,6 +174,8 @@ pub enum What {
     InnerTid(u32),
     /// The agent has told something.
     Heap(Box<Heap>),
+    /// The tracer has told something.
+    Traced(Box<Traced>),
     /// The kernel has counted this much for the process.
     Usage(Counts),
     /// The target can use this many cores.

@@ -11,12 +11,16 @@ use crate::space::{Region, Space};
 /// An 8 MB stack of 64-byte frames. Only a loop through signal frames could go further.
 const MAX_FRAMES: usize = 1 << 17;
 
+const STUB_BYTES: u64 = whyslow_agent::calls::STUB_BYTES as u64;
+
 #[derive(Default)]
 pub(crate) struct Walker {
     frames: Vec<FrameId>,
     /// What one look-up gives for an address: its frame, and how to leave it.
     known: FxHashMap<(ModuleId, u64, bool), (FrameId, Exit)>,
     kernel: Option<ModuleId>,
+    /// The return address that each of the tracer's stubs stands for.
+    pub(crate) stubs: FxHashMap<u64, u64>,
     /// Where each frame's function starts.
     functions: FxHashMap<FrameId, Option<(ModuleId, u64)>>,
 }
@@ -34,11 +38,21 @@ impl Walker {
             (Some(registers), _) => {
                 let mut cursor = Cursor::new(registers, &capture.memory);
                 let mut last: Option<&Region> = None;
-                let mut was_in_agent = false;
+                let (mut was_in_agent, mut was_stub) = (false, false);
                 loop {
                     let address = cursor.address();
                     last = last.filter(|region| region.addresses.contains(&address)).or_else(|| space.region(address));
                     let Some(region) = last.filter(|_| self.frames.len() < MAX_FRAMES) else { break StackEnd::Cut };
+                    if region.is_agent {
+                        let stub = self.stubs.get(&(region.relative(address) / STUB_BYTES * STUB_BYTES));
+                        if let Some(&back) =
+                            stub.filter(|_| cursor.is_in_call() && !std::mem::replace(&mut was_stub, true))
+                        {
+                            cursor.return_to(back);
+                            continue;
+                        }
+                    }
+                    was_stub = false;
                     let place = region.place(address);
                     let (frame, exit) =
                         (self.known.entry((region.module, region.relative(address), cursor.is_in_call())))

@@ -224,6 +224,7 @@ extern "C" fn start() {
     free(malloc(1));
     unwind::prepare();
     arch::this_thread().greet();
+    super::trace::start();
     arch::this_thread().is_busy.set(false);
 }
 

@@ -4,10 +4,12 @@
 
 mod cfi;
 mod hooks;
+mod loaded;
 mod next;
 mod process;
 mod sampling;
 mod thread;
+mod trace;
 mod unwind;
 mod x86_64;
 

@@ -12,6 +12,8 @@ unsafe extern "C" {
     static environ: *const *const c_char;
 }
 
+const READ_WRITE: usize = 3;
+
 static TRIED: AtomicBool = AtomicBool::new(false);
 static SHARED: AtomicPtr<Shared> = AtomicPtr::new(null_mut());
 /// The pid, in a page that the kernel zeroes in a child. That catches every kind of fork, with or without handlers.
@@ -22,38 +24,63 @@ pub fn id(call: usize) -> u32 {
     unsafe { system_call(call, [0; 6]) as u32 }
 }
 
+/// The result of a system call, unless it failed.
+///
+/// # Safety
+/// The arguments must be valid for the call.
+pub unsafe fn call(number: usize, arguments: [usize; 6]) -> Option<usize> {
+    // SAFETY: the caller vouches for it.
+    usize::try_from(unsafe { system_call(number, arguments) }).ok()
+}
+
 /// Reads the environment itself: a shell has its own `getenv`, which is not ready yet.
-fn path() -> Option<*const u8> {
+pub fn variable(name: &CStr) -> Option<&'static CStr> {
     // SAFETY: `environ` is null, or a null-terminated list of C strings.
-    let entries = (0..).map(|nth| unsafe { *environ.add(nth) }).take_while(|entry| !entry.is_null());
+    let entries = (0..)
+        .map_while(|nth| unsafe { environ.as_ref().map(|_| *environ.add(nth)) })
+        .take_while(|entry| !entry.is_null());
     // SAFETY: as above.
-    let mut entries = entries.map(|entry| unsafe { CStr::from_ptr(entry) }.to_bytes());
-    entries.find_map(|entry| Some(entry.strip_prefix(PATH_VARIABLE.to_bytes())?.strip_prefix(b"=")?.as_ptr()))
+    let mut entries = entries.map(|entry| unsafe { CStr::from_ptr(entry) }.to_bytes_with_nul());
+    CStr::from_bytes_with_nul(entries.find_map(|entry| entry.strip_prefix(name.to_bytes())?.strip_prefix(b"="))?).ok()
+}
+
+pub fn with_file<T>(path: &CStr, work: impl FnOnce(usize) -> Option<T>) -> Option<T> {
+    const OPEN: usize = 0o2 | 0o400 | 0o4000 | 0o2000000; // O_RDWR, O_NOCTTY, O_NONBLOCK, O_CLOEXEC
+    // SAFETY: the path is a C string.
+    let fd = unsafe { call(arch::OPENAT, [0, path.as_ptr().expose_provenance(), OPEN, 0, 0, 0]) }?;
+    let result = work(fd);
+    // SAFETY: the descriptor is ours.
+    unsafe { call(arch::CLOSE, [fd, 0, 0, 0, 0, 0]) };
+    result
+}
+
+/// Maps the start of the recorder's file. The path could by now be another process's, so its length and magic are checked.
+pub fn map_shared(path: &CStr, (bytes, length): (usize, usize), magic: u64) -> Option<usize> {
+    const SHARE: usize = 0x01;
+    const DONT_DUMP: usize = 16;
+    // SAFETY: the calls touch only the descriptor and the mapping made here, which has at least one word.
+    with_file(path, |fd| unsafe {
+        call(arch::LSEEK, [fd, 0, 2, 0, 0, 0]).filter(|&found| found == length)?;
+        let mapped = call(arch::MMAP, [0, bytes, READ_WRITE, SHARE, fd, 0])?;
+        call(arch::MADVISE, [mapped, bytes, DONT_DUMP, 0, 0, 0]);
+        ((mapped as *const u64).read_volatile() == magic).then_some(mapped)
+    })
+}
+
+pub fn page_lost_on_fork() -> Option<*mut AtomicU32> {
+    const PRIVATE_ANONYMOUS: usize = 0x22;
+    const WIPE_ON_FORK: usize = 18;
+    // SAFETY: the calls touch only the mapping made here.
+    unsafe {
+        let page = call(arch::MMAP, [0, 4096, READ_WRITE, PRIVATE_ANONYMOUS, usize::MAX, 0])?;
+        call(arch::MADVISE, [page, 4096, WIPE_ON_FORK, 0, 0, 0]).map(|_| page as *mut AtomicU32)
+    }
 }
 
 fn connect() -> Option<()> {
-    const READ_WRITE: usize = 3;
-    const OPEN: usize = 0o2 | 0o400 | 0o4000 | 0o2000000; // O_RDWR, O_NOCTTY, O_NONBLOCK, O_CLOEXEC
-    const SHARE: usize = 0x01;
-    const PRIVATE_ANONYMOUS: usize = 0x22;
-    const DONT_DUMP: usize = 16;
-    const WIPE_ON_FORK: usize = 18;
-    const BYTES: usize = size_of::<Shared>();
-    // SAFETY: the path is a C string, and the other calls touch only the descriptor and the mappings made here. The path
-    // could by now be another process's file, so its size and magic are checked before it is used.
-    unsafe {
-        let call = |number, arguments| usize::try_from(system_call(number, arguments)).ok();
-        let fd = call(arch::OPENAT, [0, path()?.addr(), OPEN, 0, 0, 0])?;
-        let fits = call(arch::LSEEK, [fd, 0, 2, 0, 0, 0]) == Some(BYTES);
-        let mapped = fits.then(|| call(arch::MMAP, [0, BYTES, READ_WRITE, SHARE, fd, 0])).flatten();
-        call(arch::CLOSE, [fd, 0, 0, 0, 0, 0]);
-        let shared = Some(mapped? as *mut Shared).filter(|&shared| (*shared).magic.load(Relaxed) == MAGIC)?;
-        call(arch::MADVISE, [shared.addr(), BYTES, DONT_DUMP, 0, 0, 0]);
-        let page = call(arch::MMAP, [0, 4096, READ_WRITE, PRIVATE_ANONYMOUS, usize::MAX, 0])?;
-        call(arch::MADVISE, [page, 4096, WIPE_ON_FORK, 0, 0, 0])?;
-        PID.store(page as *mut AtomicU32, Relaxed);
-        SHARED.store(shared, Release);
-    }
+    let shared = map_shared(variable(PATH_VARIABLE)?, (size_of::<Shared>(), size_of::<Shared>()), MAGIC)?;
+    PID.store(page_lost_on_fork()?, Relaxed);
+    SHARED.store(shared as *mut Shared, Release);
     Some(())
 }
 
@@ -108,10 +135,10 @@ pub fn wait(word: &AtomicU32, expected: u32) {
     };
 }
 
-pub fn ring_doorbell(shared: &Shared) {
-    if shared.doorbell.0.swap(1, Release) == 0 {
+pub fn ring(doorbell: &AtomicU32) {
+    if doorbell.swap(1, Release) == 0 {
         // SAFETY: the pointer is to a live value.
-        unsafe { system_call(arch::FUTEX, [shared.doorbell.0.as_ptr().addr(), 1, 1, 0, 0, 0]) };
+        unsafe { system_call(arch::FUTEX, [doorbell.as_ptr().addr(), 1, 1, 0, 0, 0]) };
     }
 }
 

@@ -34,6 +34,7 @@ pub struct Thread {
     ring: Cell<Option<(&'static Control, &'static Ring)>>,
     /// How far the ring can be written without another look at the reader.
     limit: Cell<u64>,
+    pub caller: super::trace::Caller,
 }
 
 fn now() -> u64 {
@@ -78,7 +79,7 @@ impl Writer {
             if (turn > PATIENCE && now() > deadline) || !process::is_recorder_alive(self.shared) {
                 break;
             }
-            process::ring_doorbell(self.shared);
+            process::ring(&self.shared.doorbell.0);
             process::wait(&self.control.is_waiting.0, 1);
         }
         self.shared.dropped.0.fetch_add(1, Relaxed);
@@ -133,7 +134,7 @@ impl Thread {
             // The recorder is woken while there is still room, so that both sides keep working.
             let tail = control.tail.0.load(Acquire);
             if writer.head - tail > CHECK_WORDS {
-                process::ring_doorbell(shared);
+                process::ring(&shared.doorbell.0);
             }
             self.limit.set((tail + RING_WORDS as u64).min(writer.head + MAX_WORDS + CHECK_WORDS));
         }

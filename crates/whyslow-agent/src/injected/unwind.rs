@@ -5,7 +5,9 @@ use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::arch;
 use super::cfi::{self, Rule};
+use super::loaded::{LOAD, Loaded, dl_iterate_phdr};
 use super::next::Next;
+use super::trace::stubs;
 use crate::protocol::MAX_FRAMES;
 
 /// No real frame is larger. Reading further could leave the stack.
@@ -22,29 +24,7 @@ static GENERATION: AtomicU64 = AtomicU64::new(0);
 static FIND_OBJECT: Next = Next::new(c"_dl_find_object");
 static HAS_FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 
-#[repr(C)]
-struct ProgramHeader {
-    kind: u32,
-    _flags_and_offset: [u32; 3],
-    address: usize,
-    _physical_and_file_size: [usize; 2],
-    size: usize,
-    _alignment: usize,
-}
-
-#[repr(C)]
-struct Loaded {
-    bias: usize,
-    _name: usize,
-    headers: *const ProgramHeader,
-    count: u16,
-}
-
 unsafe extern "C" {
-    safe fn dl_iterate_phdr(
-        visit: extern "C" fn(&Loaded, usize, &mut [usize; 2]) -> c_int,
-        data: &mut [usize; 2],
-    ) -> c_int;
     safe fn dlerror() -> *mut c_void;
 }
 
@@ -57,13 +37,9 @@ pub fn prepare() {
 }
 
 extern "C" fn visit(loaded: &Loaded, _: usize, [address, table]: &mut [usize; 2]) -> c_int {
-    const LOAD: u32 = 1;
     const SEARCH_TABLE: u32 = 0x6474_e550;
-    // SAFETY: the loader passes this many headers.
-    let headers = unsafe { core::slice::from_raw_parts(loaded.headers, loaded.count.into()) };
-    let start = |header: &ProgramHeader| loaded.bias.wrapping_add(header.address);
-    let is_here = headers.iter().any(|header| header.kind == LOAD && address.wrapping_sub(start(header)) < header.size);
-    *table = headers.iter().find(|header| is_here && header.kind == SEARCH_TABLE).map_or(0, start);
+    let is_here = loaded.segments(LOAD).any(|(_, addresses)| addresses.contains(address));
+    *table = loaded.segments(SEARCH_TABLE).next().filter(|_| is_here).map_or(0, |(_, addresses)| addresses.start);
     is_here.into()
 }
 
@@ -140,7 +116,7 @@ pub fn trace(mut frame: impl FnMut(usize, usize)) -> Trace {
         else {
             break;
         };
-        (pc, sp, fp) = (caller, cfa, caller_fp);
+        (pc, sp, fp) = (stubs::original(caller).unwrap_or(caller), cfa, caller_fp);
         frame(trace.depth, pc);
         trace.depth += 1;
         trace.hash = (trace.hash.rotate_left(29) ^ pc as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);

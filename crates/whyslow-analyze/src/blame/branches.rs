@@ -115,7 +115,7 @@ pub(super) fn is_mispredicted_call(evidence: &Evidence<'_>, (listing, at): At) -
     let tally = &evidence.tallies[listing][&at];
     let is_cheap = |&(&(callee, first), _): &(&At, &f64)| {
         let listing = &evidence.listings[callee];
-        let paths = Paths { listing, heat: vec![0.0; listing.blocks.len()] };
+        let paths = Paths::new(listing, vec![0.0; listing.blocks.len()]);
         let is_distant = |reach: Reach| reach.sharing.is_some() || reach.fits_in == Some("RAM");
         matches!(listing.instructions[first].kind, Kind::Linear | Kind::Compare | Kind::Other)
             && !Reach::new(evidence, &paths, first).is_some_and(is_distant)

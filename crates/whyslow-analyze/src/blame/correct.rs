@@ -6,6 +6,9 @@ use whyslow_profile::{Basis, Chunk, EventId, Frame, FrameId, Id, Profile, StackI
 use super::evidence::At;
 use super::{Blame, Evidence};
 
+/// No view shows a share this small.
+const LEAST_SHARE: f64 = 0.0005;
+
 /// One place that a stack's samples go to.
 struct Share {
     stack: StackId,
@@ -69,7 +72,7 @@ pub fn correct_skid(profile: &mut Profile) {
         return;
     }
     let timed = profile.samples.iter().filter(|sample| sample.event == EventId(0));
-    let Moves { frames, stacks, shares } = plan(&Evidence::new(profile, timed));
+    let Moves { frames, stacks, shares } = plan(&Evidence::new(profile, timed, LEAST_SHARE));
     if profile.apply(Chunk::Frames(frames)).and_then(|()| profile.apply(Chunk::Stacks(stacks))).is_err() {
         return;
     }

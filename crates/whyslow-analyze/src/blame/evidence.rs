@@ -50,10 +50,26 @@ pub(crate) struct Evidence<'a> {
     pub(crate) dispatches: Vec<At>,
 }
 
-fn listings<'a>(profile: &'a Profile, core: &Core) -> Vec<Listing<'a>> {
+/// The function whose saved code a frame may be in.
+fn function(profile: &Profile, frame: &Frame) -> Option<(ModuleId, FunctionId)> {
+    let &Frame::Code { module, address } = frame else { return None };
+    let code = &profile.symbols.get(&module)?.code;
+    let piece = code[..code.partition_point(|code| code.start <= address)].last()?;
+    (address - piece.start < piece.bytes.len() as u64).then_some((module, piece.function))
+}
+
+/// The functions that have at least `least` of the weight, in themselves and in their direct callees.
+fn listings<'a>(profile: &'a Profile, core: &Core, weights: &Table<StackId, [u64; 2]>, least: u64) -> Vec<Listing<'a>> {
+    let (functions, mut heat) = (profile.frames.map(|frame| function(profile, frame)), FxHashMap::default());
+    for (stack, weights) in weights.iter().filter(|(_, weights)| **weights != [0; 2]) {
+        for function in profile.stacks.frames(stack).take(2).filter_map(|frame| functions[frame]) {
+            *heat.entry(function).or_insert(0u64) += weights[0] / 2 + weights[1] / 2;
+        }
+    }
     let mut pieces: BTreeMap<(ModuleId, FunctionId), Vec<&Code>> = BTreeMap::new();
     for (&module, symbols) in &profile.symbols {
-        for code in symbols.code.iter().filter(|code| !code.bytes.is_empty()) {
+        let is_hot = |code: &&Code| heat.get(&(module, code.function)).is_some_and(|&half| half >= least / 2);
+        for code in symbols.code.iter().filter(|code| !code.bytes.is_empty()).filter(is_hot) {
             pieces.entry((module, code.function)).or_default().push(code);
         }
     }
@@ -61,17 +77,15 @@ fn listings<'a>(profile: &'a Profile, core: &Core) -> Vec<Listing<'a>> {
 }
 
 fn locate(profile: &Profile, listings: &[Listing<'_>], frame: &Frame) -> Option<At> {
-    let &Frame::Code { module, address } = frame else { return None };
-    let code = &profile.symbols.get(&module)?.code;
-    let function = code[..code.partition_point(|code| code.start <= address)].last()?.function;
-    let listing = listings.binary_search_by_key(&(module, function), |it| (it.module, it.function)).ok()?;
+    let &Frame::Code { address, .. } = frame else { return None };
+    let listing = listings.binary_search_by_key(&function(profile, frame)?, |it| (it.module, it.function)).ok()?;
     Some((listing, listings[listing].at(address)?))
 }
 
 impl<'a> Evidence<'a> {
-    pub(crate) fn new(profile: &'a Profile, samples: impl Iterator<Item = &'a Sample>) -> Self {
+    /// Functions with under `least_share` of the samples are left out, since reading their code takes most of the time.
+    pub(crate) fn new(profile: &'a Profile, samples: impl Iterator<Item = &'a Sample>, least_share: f64) -> Self {
         let core = arch::core(&profile.meta.machine);
-        let listings = listings(profile, &core);
         let mut weights = Table::filled(profile.stacks.count(), [0u64; 2]);
         let (mut count, mut weight) = (0u64, 0);
         for sample in samples {
@@ -81,6 +95,7 @@ impl<'a> Evidence<'a> {
         for (&moved, &sampled) in &profile.sampled_at {
             weights[sampled][0] += std::mem::take(&mut weights[moved][0]);
         }
+        let listings = listings(profile, &core, &weights, (weight as f64 * least_share) as u64);
         let period = weight.max(1) as f64 / count.max(1) as f64;
         let mut evidence = Self {
             profile,

@@ -52,7 +52,8 @@ pub(crate) struct Listing<'a> {
 impl<'a> Listing<'a> {
     /// `pieces` are in order of address, and there is at least one.
     pub(crate) fn new(module: ModuleId, pieces: Vec<&'a Code>, core: &Core) -> Self {
-        let instructions = pieces.iter().flat_map(|code| arch::instructions(&code.bytes, code.start, core)).collect();
+        let mut instructions = Vec::with_capacity(pieces.iter().map(|code| code.bytes.len() / 3).sum());
+        pieces.iter().for_each(|code| instructions.extend(arch::instructions(&code.bytes, code.start, core)));
         let function = pieces[0].function;
         let mut listing = Self {
             module,
@@ -100,7 +101,8 @@ impl<'a> Listing<'a> {
     }
 
     fn split(&mut self) {
-        let mut starts: Vec<bool> = (0..self.instructions.len()).map(|at| self.starts_piece(at)).collect();
+        let mut starts = vec![false; self.instructions.len()];
+        self.pieces.iter().filter_map(|code| self.at(code.start)).for_each(|at| starts[at] = true);
         for (at, instruction) in self.instructions.iter().enumerate() {
             if let Some(target) = instruction.flow.target().and_then(|target| self.at(target)) {
                 starts[target] = true;

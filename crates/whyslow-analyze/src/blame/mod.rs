@@ -49,6 +49,8 @@ pub(crate) struct Blame<'a> {
     pub(crate) credit: Vec<f64>,
     /// Their sum.
     pub(crate) total: f64,
+    loop_heat: Vec<f64>,
+    all_heat: f64,
     parcels: Vec<Parcel>,
     /// The interrupts that each instruction held up by itself.
     waited: Vec<f64>,
@@ -74,7 +76,9 @@ impl<'a> Blame<'a> {
             evidence,
             listing,
             tallies,
-            paths: Paths { listing, heat },
+            loop_heat: listing.loops.iter().map(|it| it.blocks.iter().map(|&block| heat[block]).sum()).collect(),
+            all_heat: heat.iter().sum(),
+            paths: Paths::new(listing, heat),
             credit,
             total: evidence.samples(id),
             parcels: Vec::new(),
@@ -103,26 +107,33 @@ impl<'a> Blame<'a> {
         self.reaches[at].get_or_init(|| Reach::new(self.evidence, &self.paths, at).map(Box::new)).as_deref()
     }
 
-    /// The model of the lap through a block.
-    pub(crate) fn model(&self, block: usize) -> Option<&Model> {
+    /// The share of its loop's samples that is in the lap through a block.
+    fn coverage(&self, block: usize) -> f64 {
+        let block_of = &self.listing.block_of;
+        let blocks = self.paths.lap(block).unwrap_or_default().chunk_by(|&a, &b| block_of[a] == block_of[b]);
+        blocks.map(|block| self.paths.heat[block_of[block[0]]]).sum::<f64>() / self.surroundings(block)
+    }
+
+    /// The model of the lap through a block, however seldom the loop goes that way.
+    pub(crate) fn any_model(&self, block: usize) -> Option<&Model> {
         let model = || {
-            let mut lap = self.paths.lap(block).filter(|lap| !lap.is_empty())?;
+            let mut lap = self.paths.lap(block).filter(|lap| !lap.is_empty())?.to_vec();
             let header = self.listing.loops[self.listing.blocks[block].in_loop?].header;
             let first = lap.iter().position(|&at| self.listing.block_of[at] == header).unwrap_or(0);
             lap.rotate_left(first);
-            let blocks = lap.chunk_by(|&a, &b| self.listing.block_of[a] == self.listing.block_of[b]);
-            let heat: f64 = blocks.map(|block| self.paths.heat[self.listing.block_of[block[0]]]).sum();
-            Some(Model::new(&self.listing.instructions, lap, &self.evidence.core, heat / self.surroundings(block)))
+            Some(Model::new(&self.listing.instructions, lap, &self.evidence.core, self.coverage(block)))
         };
         self.models[block].get_or_init(model).as_ref()
     }
 
+    /// The same, if that way is typical.
+    pub(crate) fn model(&self, block: usize) -> Option<&Model> {
+        (self.coverage(block) >= pipeline::TYPICAL).then(|| self.any_model(block)).flatten()
+    }
+
     /// The samples in a block's innermost loop and in what that calls, or else in the whole function.
     pub(crate) fn surroundings(&self, block: usize) -> f64 {
-        match self.listing.blocks[block].in_loop {
-            Some(it) => self.listing.loops[it].blocks.iter().map(|&block| self.paths.heat[block]).sum(),
-            None => self.paths.heat.iter().sum(),
-        }
+        self.listing.blocks[block].in_loop.map_or(self.all_heat, |it| self.loop_heat[it])
     }
 
     /// Whether an instruction has no reason of its own to hold up the rest for long.

@@ -6,6 +6,8 @@ use whyslow_binary::instruction::{Access, Core, Flow, Instruction, Kind, Registe
 
 /// Enough laps for the slowest chain to overtake whatever only starts late.
 const LAPS: usize = 32;
+/// A lap stands for its loop if it has this share of its samples.
+pub(super) const TYPICAL: f64 = 0.7;
 
 /// A loop's two bounds, in cycles for each lap.
 #[derive(Clone, Debug, Default)]
@@ -126,8 +128,7 @@ impl Model {
     }
 
     pub(crate) fn is_typical(&self) -> bool {
-        const MOST: f64 = 0.7;
-        self.coverage >= MOST
+        self.coverage >= TYPICAL
     }
 
     /// Whether the chain sets the pace, by more than the model's error.

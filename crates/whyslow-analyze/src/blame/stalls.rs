@@ -8,6 +8,7 @@ use super::Blame;
 const STORE_WINDOW: usize = 32;
 /// With less of a function than this, an instruction's samples are not worth tracing further.
 const NEGLIGIBLE: f64 = 0.002;
+const FEW: f64 = 2.5;
 
 impl Blame<'_> {
     /// The recent store that a load overlaps without lying inside it. The load must then wait for it to reach the cache.
@@ -79,7 +80,8 @@ impl Blame<'_> {
 
 pub(super) fn charge(blame: &mut Blame<'_>) {
     for at in 0..blame.waited.len() {
-        if blame.waited[at] > NEGLIGIBLE * blame.total && blame.passed_to[at].is_none() && blame.is_cheap(at) {
+        if blame.waited[at] > (NEGLIGIBLE * blame.total).max(FEW) && blame.passed_to[at].is_none() && blame.is_cheap(at)
+        {
             let finders = [Blame::fused_load, Blame::missing_store, Blame::busy_divider, Blame::slow_link];
             if let Some(culprit) = finders.iter().find_map(|find| find(blame, at)) {
                 blame.pass(at, culprit);

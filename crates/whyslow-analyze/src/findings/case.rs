@@ -12,6 +12,7 @@ use super::language::Language;
 use super::phases::Phases;
 use super::timeline::Timeline;
 use super::work::Work;
+use crate::blame::Evidence;
 use crate::doing::Doing;
 use crate::{Analysis, Code};
 
@@ -56,6 +57,7 @@ pub(super) struct Case<'a, 'p> {
     phases: OnceCell<Option<Phases>>,
     sampled: Vec<StackId>,
     claims: Table<StackId, Claim>,
+    evidence: OnceCell<Evidence<'p>>,
     culprits: OnceCell<Culprits>,
     holdups: OnceCell<Vec<Holdup>>,
 }
@@ -83,13 +85,18 @@ impl<'a, 'p> Case<'a, 'p> {
             phases: OnceCell::new(),
             sampled: analysis.costly_stacks().map(|(stack, _)| stack).collect(),
             claims: analysis.costs.map(|_| Claim::Open),
+            evidence: OnceCell::new(),
             culprits: OnceCell::new(),
             holdups: OnceCell::new(),
         }
     }
 
+    pub(super) fn evidence(&self) -> &Evidence<'p> {
+        self.evidence.get_or_init(|| self.analysis.evidence_from(super::culprits::WORTH_STUDYING))
+    }
+
     pub(super) fn culprits(&self) -> &Culprits {
-        self.culprits.get_or_init(|| Culprits::new(self.analysis))
+        self.culprits.get_or_init(|| Culprits::new(self))
     }
 
     pub(super) fn holdups(&self) -> &[Holdup] {

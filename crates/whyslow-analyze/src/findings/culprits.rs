@@ -6,10 +6,10 @@ use whyslow_profile::{SiteId, StackId};
 
 use super::case::{Case, Claim, Group};
 use crate::blame::{At, Blame, capacity};
-use crate::{Analysis, Cause, Pattern, Reach};
+use crate::{Cause, Pattern, Reach};
 
 /// Functions with less of the profile than this are not studied: even together, they seldom share a cause.
-const WORTH_STUDYING: f64 = 0.002;
+pub(super) const WORTH_STUDYING: f64 = 0.002;
 /// A load is under suspicion if it has this much of its function, but too few addresses of its own to judge.
 const SUSPICIOUS: f64 = 0.3;
 
@@ -69,12 +69,13 @@ fn is_spin(blame: &Blame<'_>, lap: &[usize]) -> bool {
 }
 
 impl Culprits {
-    pub(super) fn new(analysis: &Analysis<'_>) -> Self {
+    pub(super) fn new(case: &Case<'_, '_>) -> Self {
+        let analysis = case.analysis;
         let (mut culprits, mut suspects) = (Self::default(), Vec::new());
         if analysis.profile.symbols.values().all(|symbols| symbols.code.is_empty()) {
             return culprits;
         }
-        let evidence = analysis.evidence();
+        let evidence = case.evidence();
         for id in (0..evidence.listings.len()).filter(|&id| evidence.samples(id) >= WORTH_STUDYING * evidence.total) {
             let blame = Blame::new(evidence, id);
             for at in (0..blame.credit.len()).filter(|&at| blame.credit[at] > 0.0) {
@@ -161,7 +162,7 @@ impl Case<'_, '_> {
         let has_code = !self.culprits().by_instruction.is_empty()
             || !self.culprits().spins.is_empty()
             || !self.culprits().chains.is_empty();
-        has_code.then(|| self.analysis.evidence().leaf(stack)).flatten()
+        has_code.then(|| self.evidence().leaf(stack)).flatten()
     }
 
     pub(super) fn culprit(&self, stack: StackId) -> Option<&Culprit> {
@@ -170,7 +171,7 @@ impl Case<'_, '_> {
 
     /// The name of the compiled function that holds an instruction.
     pub(super) fn holder(&self, (listing, _): At) -> String {
-        let listing = &self.analysis.evidence().listings[listing];
+        let listing = &self.evidence().listings[listing];
         self.analysis.profile.symbols[&listing.module].functions[listing.function].name.clone()
     }
 

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 use whyslow_profile::{Id, Nanos, Table, ThreadId};
 
-use crate::views::{footprint, stalls};
+use crate::views::{calls, footprint, stalls};
 use crate::{Analysis, Reason, bare_name, units};
 
 /// The busiest threads get a lane, up to this many.
@@ -106,6 +106,26 @@ fn stall_marks(analysis: &Analysis<'_>) -> Marks {
     Marks { title: "stalls", marks: rows.into_iter().take(MOST_MARKS).map(mark).collect() }
 }
 
+/// The calls that took far longer than their function usually does.
+fn call_marks(analysis: &Analysis<'_>) -> Marks {
+    const UNUSUAL: u64 = 4;
+    let mut marks = Vec::new();
+    for row in calls::rows(analysis) {
+        let slow = row.slowest.iter().filter(|call| Some(call.duration_ns / UNUSUAL) >= row.p50_ns && !row.too_short);
+        let text =
+            |call: &calls::SlowCall| format!("{} in {}", units::time(call.duration_ns), bare_name(&row.place.function));
+        marks.extend(slow.map(|call| Mark {
+            from_ns: call.start_ns,
+            to_ns: call.end_ns,
+            tid: Some(call.tid),
+            text: text(call),
+        }));
+    }
+    marks.sort_by_key(|mark| std::cmp::Reverse(mark.to_ns - mark.from_ns));
+    marks.truncate(MOST_MARKS / 5);
+    Marks { title: "slow calls", marks }
+}
+
 /// The timeline of the kept time.
 pub fn lanes(analysis: &Analysis<'_>) -> Lanes {
     let (times, bucket_ns) = (analysis.times(), analysis.bucket());
@@ -119,7 +139,10 @@ pub fn lanes(analysis: &Analysis<'_>) -> Lanes {
         busy_cores: vec![0.0; buckets],
         queued_threads: vec![0.0; buckets],
         live_bytes: Vec::new(),
-        marks: [stall_marks(analysis)].into_iter().filter(|lane| !lane.marks.is_empty()).collect(),
+        marks: [stall_marks(analysis), call_marks(analysis)]
+            .into_iter()
+            .filter(|lane| !lane.marks.is_empty())
+            .collect(),
     };
     let running: Table<ThreadId, Nanos> =
         analysis.profile.spans.map(|spans| spans.iter().map(|span| span.running).sum());

@@ -4,7 +4,7 @@ use ts_rs::TS;
 
 use super::{Label, Lanes, Run, Thread, Weighting, lanes};
 use crate::findings;
-use crate::views::{annotate, deadlocks, heap, locks, stalls, threads, waits};
+use crate::views::{annotate, calls, deadlocks, heap, locks, stalls, threads, waits};
 
 #[test]
 fn the_page_has_these_types() {
@@ -45,6 +45,8 @@ fn the_page_has_these_types() {
         annotate::Limit,
         annotate::Target,
         annotate::SourceLine,
+        calls::Row,
+        calls::SlowCall,
         deadlocks::Row,
         heap::Row,
         locks::Row,

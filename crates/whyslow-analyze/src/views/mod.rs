@@ -2,6 +2,7 @@
 
 pub mod annotate;
 pub mod callers;
+pub mod calls;
 pub mod cores;
 pub mod deadlocks;
 pub mod footprint;

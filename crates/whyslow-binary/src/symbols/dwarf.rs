@@ -32,7 +32,7 @@ pub(super) struct DebugInfo<'a> {
 }
 
 /// Loads sections of `elf`, unpacking those that are compressed, under the names that `name` gives them.
-fn sections<'a, 'f>(
+pub(super) fn sections<'a, 'f>(
     elf: &'f object::File<'a>,
     arena: &'a Arena<Bytes>,
     name: fn(SectionId) -> Option<&'static str>,
@@ -48,7 +48,7 @@ fn sections<'a, 'f>(
 }
 
 /// Leaves out what describes variables, types and macros, which can be as large as all the rest.
-fn needed(id: SectionId) -> Option<&'static str> {
+pub(super) fn needed(id: SectionId) -> Option<&'static str> {
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
     (!matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)).then(|| id.name())
 }

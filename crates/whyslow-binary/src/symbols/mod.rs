@@ -2,6 +2,7 @@
 
 mod collect;
 mod dwarf;
+mod entries;
 mod kernel;
 mod names;
 mod source;
@@ -17,6 +18,7 @@ use crate::unwind::Cfi;
 use crate::{Image, debug_files};
 use collect::Collector;
 use dwarf::DebugInfo;
+pub use entries::{Entry, entries, inlined};
 pub use kernel::symbolise_kernel;
 pub use source::read_source;
 use table::SymbolTable;

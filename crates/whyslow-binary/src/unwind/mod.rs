@@ -63,6 +63,11 @@ impl<'a> Cursor<'a> {
         self.returning
     }
 
+    /// Says that the frame's caller is really at `return_address`: the one that was found stands in for that.
+    pub fn return_to(&mut self, return_address: u64) {
+        self.registers.set(arch::PC, return_address);
+    }
+
     /// Works out how to leave the frame at `place`. That is slow, and the same every time.
     pub fn exit(&self, place: Place<'_>) -> Exit {
         Exit(Rc::new(match place {

@@ -4,6 +4,7 @@ mod code;
 mod costs;
 mod decode;
 mod evaluate;
+mod patch;
 mod probe;
 mod registers;
 mod signal;
@@ -13,6 +14,7 @@ pub(crate) use code::{
 };
 pub use costs::core;
 pub use decode::{instructions, texts};
+pub(crate) use patch::{JUMP_BYTES, each_branch, reads_return_address, table_targets};
 pub use probe::{Outline, Probe, Probes};
 pub use registers::{FP, PC, PERF_REGISTERS, REGISTERS, SP, from_perf, is_back_from_system_call};
 pub use signal::stack_behind_handler;

@@ -27,6 +27,8 @@ const MEMORY: u16 = 16;
 const OPERANDS: u16 = 17;
 const CLUES: u16 = 18;
 const USAGE: u16 = 19;
+const CALLS: u16 = 20;
+const TRACING: u16 = 21;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -81,6 +83,8 @@ pub(super) fn encode(chunk: &Chunk) -> Result<(u16, Vec<u8>), Failure> {
         Chunk::Operands(operands) => (OPERANDS, pack(&OperandColumns::new(operands))?),
         Chunk::Clues(clues) => (CLUES, pack(clues)?),
         Chunk::Usage(readings) => (USAGE, pack(readings)?),
+        Chunk::Calls(calls) => (CALLS, pack(calls)?),
+        Chunk::Tracing(tracing) => (TRACING, serde_json::to_vec(tracing)?),
         Chunk::Source(files) => (SOURCE, pack(files)?),
         Chunk::End => (END, Vec::new()),
     })
@@ -118,6 +122,8 @@ pub(super) fn decode(kind: u16, bytes: &[u8]) -> Result<Option<Chunk>, Failure> 
         OPERANDS => Chunk::Operands(unpack::<OperandColumns>(bytes)?.rows().ok_or(RAGGED)?),
         CLUES => Chunk::Clues(unpack(bytes)?),
         USAGE => Chunk::Usage(unpack(bytes)?),
+        CALLS => Chunk::Calls(unpack(bytes)?),
+        TRACING => Chunk::Tracing(serde_json::from_slice(bytes)?),
         SOURCE => Chunk::Source(unpack(bytes)?),
         END => Chunk::End,
         _ => return Ok(None),

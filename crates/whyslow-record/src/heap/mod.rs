@@ -1,25 +1,21 @@
 //! Records the target's allocations, through the agent. A thread of its own reads them, since the target may wait for it.
 
-mod install;
 mod ledger;
 mod reader;
-mod shared;
 
 use std::ffi::OsString;
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use reader::Reader;
+use whyslow_agent::protocol::{MAGIC, PATH_VARIABLE, Shared};
 use whyslow_profile::HeapMode;
-use whyslow_replay::Observation;
 
+use crate::agent::Link;
+use crate::agent::shared::{SharedMemory, await_doorbell};
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::sampler::note;
-use reader::Reader;
-use shared::SharedMemory;
 
 /// The mean distance between samples. A gigabyte gives 8,000, which place a site with a tenth of it to within 4%.
 const SAMPLING_BYTES: u64 = 128 << 10;
@@ -32,16 +28,7 @@ fn stretch_length(elapsed: u64) -> u64 {
     (elapsed / 50).clamp(20 * MILLISECOND, SECOND)
 }
 
-/// The agent, ready to be loaded by a target.
-pub(crate) struct Agent {
-    shared: SharedMemory,
-    pub(crate) environment: Vec<(OsString, OsString)>,
-}
-
-/// Observations, and the time before which no more will come.
-type Batch = (Vec<Observation>, u64);
-
-fn read(shared: &SharedMemory, origin: u64, end: &AtomicU64, sender: &Sender<Batch>) {
+fn read(shared: &Shared, &Link { origin, ref end, batches: ref sender }: &Link) {
     let mut reader = Reader::new(shared, origin);
     let (mut stretch_ends, mut next_reap) = (origin + stretch_length(0), 0);
     loop {
@@ -59,7 +46,7 @@ fn read(shared: &SharedMemory, origin: u64, end: &AtomicU64, sender: &Sender<Bat
             stretch_ends = now + stretch_length(now - origin);
         }
         let _ = sender.send((std::mem::take(&mut reader.out), now));
-        shared.wait(READ_INTERVAL);
+        await_doorbell(&shared.doorbell.0, READ_INTERVAL);
     }
     shared.recorder.store(0, Relaxed);
     for pid in reader.ledgers.keys().copied().collect::<Vec<_>>() {
@@ -75,41 +62,31 @@ fn read(shared: &SharedMemory, origin: u64, end: &AtomicU64, sender: &Sender<Bat
     let _ = sender.send((reader.out, u64::MAX));
 }
 
-impl Agent {
-    /// Call it in the process that will record. `sees_mappings` says whether the sampler learns of every mapping.
+pub(crate) struct HeapMemory(SharedMemory<Shared>);
+
+impl HeapMemory {
+    /// `sees_mappings` says whether the sampler learns of every mapping.
     pub(crate) fn new(mode: HeapMode, sees_mappings: bool) -> io::Result<Self> {
-        let shared = SharedMemory::new(if mode == HeapMode::Exact { 0 } else { SAMPLING_BYTES }, !sees_mappings)?;
-        Ok(Self { environment: install::environment(&shared.path())?, shared })
+        let shared = SharedMemory::<Shared>::new("whyslow-heap", 0)?;
+        shared.magic.store(MAGIC, Relaxed);
+        shared.sampling_bytes.store(if mode == HeapMode::Exact { 0 } else { SAMPLING_BYTES }, Relaxed);
+        shared.needs_new_code.store((!sees_mappings).into(), Relaxed);
+        shared.recorder.store(std::process::id(), Relaxed);
+        Ok(Self(shared))
     }
 
-    /// Starts reading. Allocations count from `origin`.
-    pub(crate) fn start(self, origin: u64) -> io::Result<HeapCollector> {
-        let (end, (sender, batches)) = (Arc::new(AtomicU64::new(u64::MAX)), mpsc::channel());
-        let its_end = Arc::clone(&end);
-        thread::Builder::new().name("heap".into()).spawn(move || read(&self.shared, origin, &its_end, &sender))?;
-        Ok(HeapCollector { end, batches, settled: 0 })
+    pub(crate) fn variable(&self) -> (OsString, OsString) {
+        self.0.variable(PATH_VARIABLE)
+    }
+
+    /// Reads until the recording ends.
+    pub(crate) fn read(self, link: &Link) {
+        read(&self.0, link);
     }
 }
 
-pub(crate) struct HeapCollector {
-    end: Arc<AtomicU64>,
-    batches: Receiver<Batch>,
-    settled: u64,
-}
-
-impl HeapCollector {
-    /// Takes what has been read, and says up to when that is everything.
-    pub(crate) fn take(&mut self, out: &mut Vec<Observation>) -> u64 {
-        for (batch, settled) in self.batches.try_iter() {
-            out.extend(batch);
-            self.settled = settled;
-        }
-        self.settled
-    }
-
-    /// Takes the rest, up to `time`. The agent goes quiet.
-    pub(crate) fn finish(self, time: u64, out: &mut Vec<Observation>) {
-        self.end.store(time, Relaxed);
-        self.batches.iter().for_each(|(batch, _)| out.extend(batch));
+impl Drop for HeapMemory {
+    fn drop(&mut self) {
+        self.0.recorder.store(0, Relaxed);
     }
 }

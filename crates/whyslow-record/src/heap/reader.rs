@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use whyslow_agent::protocol::{self as event, MAX_FRAMES, RING_WORDS, RINGS, Shared};
@@ -10,7 +10,7 @@ use whyslow_perf::Task;
 use whyslow_replay::{Heap, Observation, Origin, What};
 
 use super::ledger::{Block, Ledger};
-use super::shared::SharedMemory;
+use crate::agent::shared::release;
 use crate::proc::{self, Maps, Status};
 
 /// What is remembered of the thread that owns a ring.
@@ -90,7 +90,10 @@ impl Reader {
             }
             match unread.next_time().filter(|&time| time < until) {
                 Some(time) => order.push(Reverse((time, which))),
-                None => SharedMemory::release(&shared.controls[*index], unread.at),
+                None => {
+                    shared.controls[*index].tail.0.store(unread.at, SeqCst);
+                    release(&shared.controls[*index].is_waiting.0);
+                }
             }
         }
     }

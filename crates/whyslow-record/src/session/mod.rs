@@ -13,9 +13,9 @@ use whyslow_perf::Task;
 use whyslow_profile::Meta;
 use whyslow_replay::{Observation, Settings, What};
 
+use crate::agent::Collector;
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::error::failed;
-use crate::heap::HeapCollector;
 use crate::launch::WaitStatus;
 use crate::output::Output;
 use crate::sampler::{Sampler, note};
@@ -74,7 +74,7 @@ pub struct Session {
     options: Options,
     signals: Signals,
     sampler: Box<dyn Sampler>,
-    heap: Option<HeapCollector>,
+    collectors: Vec<Collector>,
     sink: Sink,
     interrupts: Interrupts,
     /// The launched target, until it has ended.
@@ -116,16 +116,16 @@ impl Session {
             origin_unix: clock::to_unix(origin),
             period: method.period,
             ticks: method.ticks,
-            heap: agent.is_some(),
+            heap: agent.is_some() && options.heap.is_some(),
         };
         let sink = start_sink(meta, settings)?;
-        let heap = agent.map(|agent| agent.start(origin)).transpose().map_err(failed("start a thread"))?;
+        let collectors = agent.map_or(Ok(Vec::new()), |agent| agent.start(origin)).map_err(failed("start a thread"))?;
         let child = held.as_ref().map(|held| held.pid);
         let mut session = Self {
             options,
             signals,
             sampler,
-            heap,
+            collectors,
             sink,
             interrupts: Interrupts::default(),
             child,
@@ -233,7 +233,7 @@ impl Session {
             let is_urgent = last_mapping + RING_DELAY >= last_sent;
             let send_at = last_sent + if is_urgent { URGENT_INTERVAL } else { BATCH_INTERVAL };
             if !is_behind && (now >= send_at || self.batch.len() >= BATCH_LENGTH) {
-                let settled = self.heap.as_mut().map_or(now, |heap| heap.take(&mut self.batch));
+                let settled = self.collectors.iter_mut().map(|it| it.take(&mut self.batch)).fold(now, u64::min);
                 self.sink.send(std::mem::take(&mut self.batch), settled.min(now - RING_DELAY));
                 (last_sent, inspected) = (now, 0);
                 let elapsed = Duration::from_nanos(now.saturating_sub(self.origin));
@@ -262,8 +262,8 @@ impl Session {
     pub fn record(&mut self, progress: &mut dyn FnMut(Status)) -> Result<Recorded, Error> {
         let collected = self.collect(progress);
         self.sampler.stop(&mut self.batch);
-        if let Some(heap) = self.heap.take() {
-            heap.finish(*collected.as_ref().unwrap_or(&self.origin), &mut self.batch);
+        for collector in self.collectors.drain(..) {
+            collector.finish(*collected.as_ref().unwrap_or(&self.origin), &mut self.batch);
         }
         let finish = self.interrupts.insisted.is_none();
         if let Ok(time) = collected {

@@ -5,8 +5,8 @@ use std::io;
 use whyslow_profile::{Event, Meta, Scope, Unit};
 use whyslow_replay::Observation;
 
+use crate::agent::Agent;
 use crate::capabilities::{self, Obstacle};
-use crate::heap::Agent;
 use crate::launch::{Held, Inherited};
 use crate::perf::{PerfSampler, Rings};
 use crate::proc::{self, Status};
@@ -74,11 +74,17 @@ pub(super) fn prepare(
     let signals = Signals::take()?;
     rescue.map_or(Ok(()), |rescue| raise_terminal_shield(&signals, rescue))?;
     let shield = || if rescue.is_some() { Ok(()) } else { raise_shield(&signals) };
+    // What the agent is for, and the flag that asks for it.
+    let wanted = match (options.heap, options.trace.is_empty()) {
+        (Some(_), _) => Some(("The heap is not recorded", "--heap")),
+        (None, false) => Some(("No call is traced", "--trace FUNCTION")),
+        (None, true) => None,
+    };
     let mut agent = None;
     let (sampler, held): (Box<dyn Sampler>, _) = match &options.target {
         Target::Launch(command) => {
             let mut fork = |sees_mappings| {
-                agent = options.heap.map(|mode| Agent::new(mode, sees_mappings));
+                agent = wanted.map(|_| Agent::new(options, sees_mappings));
                 let variables = agent.iter().flatten().next().map_or(&[][..], |agent| &agent.environment);
                 Held::fork(command, variables, &inherited)
             };
@@ -111,13 +117,13 @@ pub(super) fn prepare(
             (Box::new(PerfSampler::system(rings, options, cgroup.as_deref(), out)?), None)
         }
     };
-    match (&agent, options.heap) {
-        (Some(Err(error)), _) => out.push(note(format!(
-            "The heap is not recorded: the agent could not be set up ({error}). Set TMPDIR to a directory that programs can run from."
+    match (&agent, wanted) {
+        (Some(Err(error)), Some((loss, _))) => out.push(note(format!(
+            "{loss}: the agent could not be set up ({error}). Set TMPDIR to a directory that programs can run from."
         ))),
-        (None, Some(_)) => out.push(note(
-            "The heap is not recorded: the agent can be loaded only as a program starts. Launch it with `whyslow --heap PROGRAM`.".into(),
-        )),
+        (None, Some((loss, flag))) => out.push(note(format!(
+            "{loss}: the agent can be loaded only as a program starts. Launch it with `whyslow {flag} PROGRAM`."
+        ))),
         _ => {}
     }
     Ok(Prepared { signals, sampler, held, agent: agent.and_then(Result::ok) })

@@ -33,6 +33,7 @@ impl Watch {
             rate,
             deep_stacks: false,
             heap: None,
+            trace: Vec::new(),
             source: false,
             known_costs: |_| Vec::new(),
         };

@@ -1,5 +1,6 @@
 //! Applies observations, in order of time, to a profile under construction.
 
+mod calls;
 mod heap;
 mod renew;
 mod waits;
@@ -57,6 +58,7 @@ pub struct Replay {
     operands: Operands,
     repeats: Repeats,
     heap: heap::HeapState,
+    traced: calls::Functions,
     counts: Counts,
     progress: Progress,
     /// Each CPU's last sample.
@@ -90,6 +92,7 @@ impl Replay {
             operands: Operands::default(),
             repeats: Repeats::default(),
             heap: heap::HeapState::default(),
+            traced: Vec::new(),
             counts: Counts::default(),
             progress: Progress::default(),
             last_ticks: FxHashMap::default(),
@@ -136,6 +139,7 @@ impl Replay {
                 builder.usage(Usage { time, process: builder.threads()[thread].process, counts });
             }
             What::Usage(_) => {}
+            What::Traced(traced) => self.traced(task, *traced, time),
             What::UsableCores(cores) => self.progress.usable_cores = Some(cores),
             What::Tick(cpu, capture) => self.tick(task, cpu, &capture, time),
             What::Fault(capture) => {

@@ -52,6 +52,9 @@ pub struct Args {
     /// Record allocations too: a sample of the bytes, or with =exact every call
     #[arg(long, value_enum, value_name = "MODE", ignore_case = true, num_args = 0..=1, require_equals = true, default_missing_value = "sampled")]
     heap: Option<Heap>,
+    /// Count and time every call of the matching functions; `*` and `?` are wildcards. Repeat for more
+    #[arg(long, value_name = "GLOB", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    trace: Vec<String>,
     /// Leave source lines out of the recording
     #[arg(long)]
     no_source: bool,
@@ -75,6 +78,7 @@ impl Args {
             rate: self.rate,
             deep_stacks: self.deep_stacks,
             heap: self.heap.map(|heap| if matches!(heap, Heap::Exact) { HeapMode::Exact } else { HeapMode::Sampled }),
+            trace: self.trace,
             source: !self.no_source,
             known_costs: whyslow_lab::machine::cache::costs,
         }

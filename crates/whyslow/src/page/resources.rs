@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::json;
-use whyslow_analyze::views::{annotate, deadlocks, heap, locks, stalls, threads, waits};
+use whyslow_analyze::views::{annotate, calls, deadlocks, heap, locks, stalls, threads, waits};
 use whyslow_analyze::{Analysis, findings, page};
 
 /// Nobody scrolls further than this in a table.
@@ -34,6 +34,10 @@ pub const REPORTS: &[Report] = &[
         )
     }),
     ("stalls", |it| table(&stalls::rows(it, stalls::DEFAULT_THRESHOLD))),
+    ("calls", |it| {
+        let rows = calls::rows(it);
+        to_json(json!({"warnings": calls::warnings(it, &rows), "rows": &rows[..rows.len().min(MOST_ROWS)]}))
+    }),
     ("heap", |it| table(&heap::rows(it))),
     ("types", |it| table(&heap::by_type(it))),
 ];

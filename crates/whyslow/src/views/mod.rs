@@ -2,7 +2,8 @@
 
 mod annotation;
 mod arrows;
-mod columns;
+mod calls;
+pub mod columns;
 mod findings;
 mod flat;
 mod heap;
@@ -57,6 +58,8 @@ pub enum View {
     Stalls,
     /// Threads blocked for good on locks
     Deadlocks,
+    /// Exact counts and latencies of functions; needs --trace
+    Calls,
     /// Allocations by line and type; needs --heap
     Heap,
     /// The live heap and resident memory over time; needs --heap
@@ -71,7 +74,7 @@ impl View {
             Self::Threads | Self::Cores | Self::Waits | Self::Locks | Self::Stalls | Self::Deadlocks => {
                 Some(Weight::Wait)
             }
-            Self::Findings => Some(Weight::Cpu),
+            Self::Findings | Self::Calls => Some(Weight::Cpu),
             Self::Heap | Self::Footprint => Some(Weight::Bytes),
         }
     }
@@ -158,6 +161,10 @@ pub fn write(
                 SCREENFUL,
                 findings::findings,
             )
+        }
+        View::Calls => {
+            let rows = views::calls::rows(analysis);
+            Printer { hints: views::calls::warnings(analysis, &rows), ..printer }.print(&rows, SCREENFUL, calls::calls)
         }
         View::Hotspots => printer.print(&views::hotspots::rows(analysis), SCREENFUL, flat::hotspots),
         View::Own => printer.print(&views::own::rows(analysis), SCREENFUL, flat::own),

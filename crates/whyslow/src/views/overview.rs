@@ -1,7 +1,7 @@
 //! What `run` prints, and the lines around every other view.
 
 use whyslow_analyze::findings::{self, Kind};
-use whyslow_analyze::views::{cores, deadlocks, heap, hotspots, locks, own, threads, waits};
+use whyslow_analyze::views::{calls, cores, deadlocks, heap, hotspots, locks, own, threads, waits};
 use whyslow_analyze::{Analysis, Code, Reason, Summary, Weight};
 use whyslow_profile::{Scope, Source};
 
@@ -136,6 +136,10 @@ pub fn overview(analysis: &Analysis<'_>, settings: &Settings, page: &mut Page) {
     if lines.iter().filter(adds_something).map(|row| row.figures.self_share).sum::<f64>() >= WORTH_A_TABLE {
         section(page, Some("Your code, with the library and kernel time that it causes"), &lines, flat::own);
     }
+    let traced = calls::rows(analysis);
+    let about_calls = if analysis.profile.tracing.is_some() { calls::warnings(analysis, &traced) } else { Vec::new() };
+    let called = traced.iter().take(limit.unwrap_or(FUNCTIONS)).take_while(|row| row.skipped.is_none()).count();
+    section(page, Some("Traced calls"), &traced[..called], super::calls::calls);
     let allocations = heap::rows(analysis);
     if !allocations.is_empty() {
         page.blank();
@@ -143,5 +147,5 @@ pub fn overview(analysis: &Analysis<'_>, settings: &Settings, page: &mut Page) {
         super::heap::overview(&allocations, limit.unwrap_or(LINES), page);
     }
     wall_time(analysis, &summary, settings, &found, page);
-    footer(&analysis.warnings(&summary), page);
+    footer(&[about_calls, analysis.warnings(&summary)].concat(), page);
 }

@@ -49,7 +49,7 @@ fn exact_figures_are_exact(rig: &mut Rig) -> Outcome {
     assert_eq!(heap.row("site_churn")["sizes"]["64"], 119_800);
     // The agent's time is its own, and its frames are in no stack.
     let cpu = rig.report("");
-    assert!(cpu.figure("[whyslow's heap agent]", "self_share") > 0.05 && !cpu.0.to_string().contains("whyslow-agent"));
+    assert!(cpu.figure("[whyslow's agent]", "self_share") > 0.05 && !cpu.0.to_string().contains("whyslow-agent"));
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 //! System calls, thread-local storage and registers on x86-64.
 
+pub mod detour;
+
 use core::arch::{asm, global_asm};
 
 use super::thread::Thread;
@@ -8,6 +10,7 @@ pub const OPENAT: usize = 257;
 pub const CLOSE: usize = 3;
 pub const LSEEK: usize = 8;
 pub const MMAP: usize = 9;
+pub const MPROTECT: usize = 10;
 pub const MUNMAP: usize = 11;
 pub const MREMAP: usize = 25;
 pub const MADVISE: usize = 28;

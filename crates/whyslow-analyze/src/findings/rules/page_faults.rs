@@ -38,8 +38,8 @@ fn counted(case: &Case<'_, '_>) -> Option<(Group, f64)> {
     let kernel = interval.per_second(|counts| Some(counts.kernel_time))? / 1e9 / cores - in_calls;
     let share = kernel.min(rate * FAULT_NS / 1e9 / cores);
     let touches = |stack: StackId| {
-        let (listing, at) = case.analysis.evidence().leaf(case.as_sampled(stack))?;
-        case.analysis.evidence().listings[listing].instructions[at]
+        let (listing, at) = case.evidence().leaf(case.as_sampled(stack))?;
+        case.evidence().listings[listing].instructions[at]
             .access
             .filter(|access| !access.on_stack)
             .map(|_| (listing, at))

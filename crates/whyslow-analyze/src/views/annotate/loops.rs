@@ -116,7 +116,7 @@ fn limit(blame: &Blame<'_>, rows: &[Row], model: &Model, block: usize) -> (Limit
 }
 
 fn pipeline(blame: &Blame<'_>, rows: &[Row], block: usize) -> Option<Pipeline> {
-    let model = blame.model(block)?;
+    let model = blame.any_model(block)?;
     let (limit, explanation) = limit(blame, rows, model, block);
     let lap_time = |&at: &usize| {
         let reach = rows[at].memory.as_ref()?;

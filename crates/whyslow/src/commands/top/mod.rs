@@ -3,10 +3,6 @@
 //! The calling thread samples, the recorder's own unwinds, a third finds names, and a fourth owns the screen. So keys are
 //! answered while a large program's debug information is being read.
 
-// The same cells as in reports, whose module keeps them private.
-#[allow(dead_code, clippy::duplicate_mod)]
-#[path = "../../views/columns.rs"]
-mod columns;
 mod content;
 mod display;
 mod feed;

@@ -7,10 +7,10 @@ use whyslow_analyze::views::{hotspots, threads};
 use whyslow_analyze::{Summary, Weight};
 use whyslow_profile::Source;
 
-use super::columns::{function_and_line, location, self_and_total, time, total_share, word};
 use super::content::Content;
 use super::state::{Pane, State};
 use crate::text::{Column, Kind, Page, Tone, short_name, units};
+use crate::views::columns::{function_and_line, location, self_and_total, time, total_share, word};
 
 /// With fewer rows than this, only the pane that has the cursor is shown, and notes are only counted.
 const ROOMY: usize = 16;

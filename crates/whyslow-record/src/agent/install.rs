@@ -15,7 +15,6 @@ use std::path::{Path, PathBuf};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
 use whyslow_agent::LIBRARY;
-use whyslow_agent::protocol::PATH_VARIABLE;
 use whyslow_replay::AGENT_FILE_PREFIX;
 
 fn install_in(parent: &Path) -> io::Result<PathBuf> {
@@ -45,8 +44,8 @@ fn install_in(parent: &Path) -> io::Result<PathBuf> {
     Ok(path)
 }
 
-/// The variables that make a program load the agent and report to the memory at `shared`.
-pub(super) fn environment(shared: &str) -> io::Result<Vec<(OsString, OsString)>> {
+/// The variables that make a program load the agent.
+pub(super) fn environment() -> io::Result<Vec<(OsString, OsString)>> {
     let others = [PathBuf::from("/var/tmp"), "/dev/shm".into()].into_iter().chain(env::home_dir());
     let agent = others.fold(install_in(&env::temp_dir()), |found, parent| {
         found.or_else(|first| install_in(&parent).or(Err(first)))
@@ -60,6 +59,5 @@ pub(super) fn environment(shared: &str) -> io::Result<Vec<(OsString, OsString)>>
         before("LD_PRELOAD", agent.into()),
         // AddressSanitizer would refuse to start behind another library.
         before("ASAN_OPTIONS", "verify_asan_link_order=0".into()),
-        (PATH_VARIABLE.to_string_lossy().as_ref().into(), shared.into()),
     ])
 }
