@@ -16,7 +16,7 @@
 
 #ifdef PLUGIN
 extern "C" FRAME long t_plugged(long x) { return x * x + 12345; }
-static long at_load = t_plugged(3);
+static volatile long three = 3, at_load = t_plugged(three);
 extern "C" long plugin_state() { return at_load; }
 #else
 extern "C" {
@@ -82,6 +82,26 @@ FRAME double registers(long n) {
     return (a + b + c + d + e + f + g + h + k) % 1000003 + x + y + z;
 }
 
+// The same for every register that a call may change.
+FRAME void t_nothing() { __asm__ volatile("nop; nop; nop; nop; nop"); }
+FRAME long changed_registers() {
+    long changes = 0;
+    for (long i = 0; i < 2000000; i++)
+        __asm__ volatile("sub $128, %%rsp\n"
+                         ".irp r, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11\n mov %1, %%\\r\n .endr\n"
+                         ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n movq %1, %%xmm\\n\n .endr\n"
+                         "call t_nothing\n"
+                         ".irp r, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11\n xor %1, %%\\r\n or %%\\r, %0\n .endr\n"
+                         ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n"
+                         "movq %%xmm\\n, %%rax\n xor %1, %%rax\n or %%rax, %0\n .endr\n"
+                         "add $128, %%rsp"
+                         : "+&r"(changes)
+                         : "r"(i + 0x123456789)
+                         : "rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4",
+                           "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15", "cc");
+    return changes;
+}
+
 static volatile long handled;
 FRAME long t_busy(long x) { return x * 31 + 1234567; }
 FRAME void t_handler(int) { handled = handled + (t_busy(0) != 0); }
@@ -133,6 +153,7 @@ int main(int argc, char **) {
     printf("%ld %d %ld %ld\n", caught, cleaned, t_even(1000000), t_deep(20000));
     printf("%ld %g %Lg\n", t_many(1, 2, 3, 4, 5, 6, 7, 8), t_variadic(10, 1., 2., 3., 4., 5., 6., 7., 8., 9., 10.), t_extended(argc));
     printf("%.17g %.17g %ld\n", __builtin_cpu_supports("avx") ? vectors() : 0, registers(100000), t_inlined(argc));
+    printf("%ld\n", changed_registers());
 
     signal(SIGALRM, t_handler);
     itimerval often = {{0, 200}, {0, 200}}, never = {};

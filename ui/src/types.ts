@@ -526,6 +526,118 @@ raw_share: number,
  */
 blame_share: number, };
 
+export type CallsRow = {
+/**
+ * How often it was called. Unknown if it was skipped.
+ */
+calls: number | null,
+/**
+ * How many of those have no time, mostly because they did not return.
+ */
+untimed_calls: number | null,
+/**
+ * Their time. Recursion counts once.
+ */
+total_ns: number | null,
+/**
+ * That, less the traced calls inside them.
+ */
+self_ns: number | null,
+/**
+ * The same two, in `unit`.
+ */
+total: number | null,
+/**
+ * See `total`.
+ */
+self: number | null,
+/**
+ * Always time.
+ */
+unit: string,
+/**
+ * The median, to within 6%.
+ */
+p50_ns: number | null,
+/**
+ * What 99 of 100 calls stay within, to within 6%.
+ */
+p99_ns: number | null,
+/**
+ * The longest.
+ */
+max_ns: number | null,
+/**
+ * Whether its usual call is too short, beside the probes, for its times to mean anything.
+ */
+too_short: boolean,
+/**
+ * Calls by duration: each key is a power of two, and counts the nanoseconds above half of it.
+ */
+histogram: { [key in number]: number },
+/**
+ * Its slowest calls. Of several that are about equally slow in one thread and window, there is only one.
+ */
+slowest: Array<SlowCall>,
+/**
+ * Why it was not traced, if it was not.
+ */
+skipped: string | null,
+/**
+ * The demangled name.
+ */
+function: string,
+/**
+ * The executable or library.
+ */
+module: string | null,
+/**
+ * The source file.
+ */
+file: string | null,
+/**
+ * The line in it.
+ */
+line: number | null, };
+
+export type SlowCall = {
+/**
+ * The thread.
+ */
+tid: number,
+/**
+ * When it began.
+ */
+start_ns: number,
+/**
+ * When it returned.
+ */
+end_ns: number,
+/**
+ * How long it took, without the probes.
+ */
+duration_ns: number,
+/**
+ * The time on a CPU.
+ */
+running_ns: number,
+/**
+ * The time waiting for one.
+ */
+runnable_ns: number,
+/**
+ * The time asleep.
+ */
+blocked_ns: number,
+/**
+ * Why, if that was longer than it ran.
+ */
+reason: Reason | null,
+/**
+ * The function that most of its samples and waits were in, if it had any.
+ */
+mostly_in: string | null, };
+
 export type Deadlock = {
 /**
  * Rows of one deadlock share this number, from 1. In a cycle, each waits for the next.

@@ -30,7 +30,7 @@ describe("the page", { skip: !CHROMIUM && "Chromium is not installed" }, () => {
 
   before(async () => {
     rig.run("c++", "-std=c++17", "-O2", "-g", "-pthread", join(ROOT, "examples/pipeline.cpp"), "-o", "pipeline");
-    rig.whyslow("record", "--heap", "-o", "pipeline.w", "./pipeline");
+    rig.whyslow("record", "--heap", "--trace", "merge_shot", "-o", "pipeline.w", "./pipeline");
     urls.served = await rig.serve("pipeline.w");
     urls.offline = rig.write("pipeline.w", "html");
   });
@@ -142,6 +142,7 @@ describe("the page", { skip: !CHROMIUM && "Chromium is not installed" }, () => {
         Waits: "merge_shot",
         Locks: "volume_lock",
         Stalls: "export_report",
+        Calls: "8,800",
         Heap: "parse_shot",
       };
       for (const [view, part] of Object.entries(expected)) {
@@ -181,6 +182,8 @@ describe("the page", { skip: !CHROMIUM && "Chromium is not installed" }, () => {
       assert.ok((await table(page))[0][4].startsWith("</script><img"));
       await show(page, "Heap");
       assert.match(await text(page), /whyslow --heap/);
+      await show(page, "Calls");
+      assert.match(await text(page), /--trace/);
       assert.deepEqual([await page.locator("img").count(), page.problems], [0, []]);
     }
     const picture = await rig.open(rig.write("odd.w", "svg"));

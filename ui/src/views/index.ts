@@ -1,6 +1,7 @@
 // The views, in the order of their tabs.
 import type { JSX } from "preact";
 import type { Props } from "../parts";
+import { Calls } from "./calls";
 import { Findings } from "./findings";
 import { Flame } from "./flame";
 import { Heap, Hotspots, Locks, Stalls, Threads, Waits } from "./lists";
@@ -28,4 +29,5 @@ export const VIEWS: View[] = [
   { id: "locks", title: "Locks", show: Locks, searches: true },
   { id: "stalls", title: "Stalls", show: Stalls, searches: true },
   { id: "heap", title: "Heap", show: Heap, searches: true },
+  { id: "calls", title: "Calls", show: Calls, searches: true },
 ];

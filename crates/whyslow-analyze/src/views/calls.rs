@@ -12,8 +12,8 @@ use crate::{Analysis, Place, Reason, bare_name, units};
 const SLOWEST: usize = 5;
 /// Only the functions with the most time have their slowest calls looked into.
 const EXPLAINED_ROWS: usize = 200;
-/// The subtraction is good to a fraction of the probes' cost, so a median below this many times that is mostly error.
-const TOO_SHORT: f64 = 1.0;
+/// The subtraction is good to about a tenth, so where probes take this many times the rest, what is left is much error.
+const FULL_OF_PROBES: u64 = 4;
 
 /// A slow call, and what its thread was doing. The three states add up to its time with the probes inside it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -133,6 +133,8 @@ fn row(analysis: &Analysis<'_>, function: FrameId, all: &[&Calls], explains: boo
         sum(|it| it.sums.own),
         analysis.profile.tracing.as_ref().and_then(|it| it.probe_cost),
     );
+    let crowded = slowest.iter().filter(|(_, call)| call.elapsed / (FULL_OF_PROBES + 1) > call.duration).count();
+    let is_full_of_probes = 2 * crowded > slowest.len();
     Row {
         place: analysis.place(analysis.names.of(function)[0]),
         calls: Some(timed + untimed),
@@ -145,7 +147,8 @@ fn row(analysis: &Analysis<'_>, function: FrameId, all: &[&Calls], explains: boo
         p50_ns: percentile(50),
         p99_ns: percentile(99),
         max_ns: slowest.first().map(|it| it.1.duration),
-        too_short: percentile(50).zip(probe_cost).is_some_and(|(median, cost)| (median as f64) < TOO_SHORT * cost),
+        too_short: percentile(50).zip(probe_cost).is_some_and(|(median, cost)| (median as f64) < cost)
+            || is_full_of_probes,
         histogram,
         slowest: slowest
             .into_iter()
@@ -206,8 +209,11 @@ pub fn warnings(analysis: &Analysis<'_>, rows: &[Row]) -> Vec<String> {
             share.unwrap_or_default()
         )
     });
-    let short = some_of(rows.iter().filter(|row| row.too_short), name)
-        .map(|names| format!("Shorter than the probes, so the count is exact but the times mean little (~): {names}."));
+    let short = some_of(rows.iter().filter(|row| row.too_short), name).map(|names| {
+        format!(
+            "Shorter than the probes in and around them, so the count is exact but the times mean little (~): {names}."
+        )
+    });
     let untimed = some_of(rows.iter().filter(|row| row.untimed_calls > Some(0)), |row| {
         format!("{} of {}", units::count(row.untimed_calls.unwrap_or(0)), name(row))
     })

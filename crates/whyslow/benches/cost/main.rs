@@ -3,6 +3,7 @@
 //! `cargo bench -p whyslow` runs everything, and `cargo bench -p whyslow -- NAME…` some sections.
 
 mod annotating;
+mod calls;
 mod heap;
 mod measure;
 mod recording;
@@ -28,6 +29,7 @@ const SECTIONS: &[Section] = &[
     ("page", reporting::page),
     ("replay", replay::throughput),
     ("heap", heap::cost),
+    ("calls", calls::cost),
     ("scale", reporting::scale),
 ];
 

@@ -1,6 +1,7 @@
 //! Drives the built binary on real programs, as an ordinary user wherever the tests are started as root.
 
 mod blame;
+mod calls;
 mod files;
 mod findings;
 mod heap;
@@ -42,6 +43,7 @@ fn trial((name, test): Test, source: Source) -> Trial {
 fn main() {
     let once = [
         blame::ONCE,
+        calls::ONCE,
         files::ONCE,
         findings::ONCE,
         heap::ONCE,
@@ -55,6 +57,7 @@ fn main() {
     .concat();
     let by_each_source = [
         blame::EACH_SOURCE,
+        calls::EACH_SOURCE,
         findings::EACH_SOURCE,
         heap::EACH_SOURCE,
         launch::EACH_SOURCE,
