@@ -97,25 +97,28 @@ impl Plan {
         is_last: bool,
     ) -> Result<(), Obstacle> {
         let (offsets, mut bytes) = (decoder.get_constant_offsets(instruction), bytes.to_vec());
-        match instruction.flow_control() {
-            FlowControl::UnconditionalBranch => return Ok(self.reach(b"\xe9", instruction.near_branch64())),
+        let jump: Option<&[u8]> = match instruction.flow_control() {
+            FlowControl::UnconditionalBranch => Some(b"\xe9"),
             FlowControl::ConditionalBranch if instruction.is_jcc_short_or_near() => {
-                return Ok(
-                    self.reach(&[0x0f, 0x80 + instruction.condition_code() as u8 - 1], instruction.near_branch64())
-                );
+                Some(&[0x0f, 0x80 + instruction.condition_code() as u8 - 1])
             }
             FlowControl::Call if instruction.is_call_near() => {
                 self.push_address(instruction.next_ip());
-                return Ok(self.reach(b"\xe9", instruction.near_branch64()));
+                Some(b"\xe9")
             }
             FlowControl::IndirectCall if is_last && instruction.memory_base() != Register::RSP => {
                 // `call` and `jmp` differ only in a field of the byte after the opcode.
                 let opcode = bytes.iter().position(|&byte| byte == 0xff).ok_or(Obstacle::Instruction)?;
                 bytes[opcode + 1] ^= 0x30;
                 self.push_address(instruction.next_ip());
+                None
             }
-            FlowControl::Next | FlowControl::Return | FlowControl::IndirectBranch => {}
+            FlowControl::Next | FlowControl::Return | FlowControl::IndirectBranch => None,
             _ => return Err(Obstacle::Instruction),
+        };
+        if let Some(opcode) = jump {
+            self.reach(opcode, instruction.near_branch64());
+            return Ok(());
         }
         if instruction.is_ip_rel_memory_operand() {
             let (position, from) = (self.code.len() + offsets.displacement_offset(), self.code.len() + bytes.len());

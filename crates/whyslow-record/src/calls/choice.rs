@@ -31,7 +31,7 @@ impl Glob {
 
     pub(super) fn looks_in(&self, module: &str) -> bool {
         let is_one_of = |starts: &[&str]| starts.iter().any(|start| module.starts_with(start));
-        !is_one_of(&UNWINDERS) && !(is_one_of(&RUNTIMES) && self.text.contains(['*', '?']))
+        !(is_one_of(&UNWINDERS) || is_one_of(&RUNTIMES) && self.text.contains(['*', '?']))
     }
 
     pub(super) fn matches(&self, name: &str) -> bool {
