@@ -5,6 +5,7 @@ mod analysis;
 mod blame;
 mod calltree;
 mod cost;
+pub mod diff;
 mod doing;
 pub mod findings;
 mod own;

@@ -1,6 +1,7 @@
 //! Experiments on this machine. Nothing here prints.
 
 pub mod asm;
+pub mod bench;
 mod cpus;
 pub mod machine;
 #[cfg(not(target_arch = "x86_64"))]

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use perf_event_open_sys::{bindings as sys, ioctls, perf_event_open};
 
-use crate::{Ring, Spec};
+use crate::{Counter, Ring, Spec, Start};
 
 /// Whose activity an event sees.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +25,7 @@ pub enum Target<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct EventId(pub u64);
 
-/// An event on one CPU. Dropping it closes it, and every copy that was inherited from it.
+/// An open event. Dropping it closes it, and every copy that was inherited from it.
 #[derive(Debug)]
 pub struct Event(OwnedFd);
 
@@ -36,6 +36,15 @@ fn check(status: libc::c_int) -> io::Result<libc::c_int> {
 impl Event {
     /// Opens an event.
     pub fn open(spec: &Spec, target: Target<'_>, cpu: u16) -> io::Result<Self> {
+        Self::open_on(spec, target, cpu.into())
+    }
+
+    /// Opens an event that counts, on every CPU, in the programs that the calling thread starts from now on.
+    pub fn count_children(counter: Counter) -> io::Result<Self> {
+        Self::open_on(&Spec { inherit: true, start: Start::OnExec, ..Spec::new(counter) }, Target::Caller, -1)
+    }
+
+    fn open_on(spec: &Spec, target: Target<'_>, cpu: i32) -> io::Result<Self> {
         let (pid, flags) = match target {
             Target::Caller => (0, 0),
             Target::Thread(tid) => (tid as i32, 0),
@@ -44,7 +53,7 @@ impl Event {
         };
         let flags = (flags | sys::PERF_FLAG_FD_CLOEXEC).into();
         // SAFETY: the attributes are initialised, carry their own size, and hold no pointers.
-        let fd = check(unsafe { perf_event_open(&mut spec.attributes(), pid, cpu.into(), -1, flags) })?;
+        let fd = check(unsafe { perf_event_open(&mut spec.attributes(), pid, cpu, -1, flags) })?;
         // SAFETY: the call returned a new descriptor, which nothing else owns.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
     }
@@ -59,6 +68,13 @@ impl Event {
     pub fn write_to(&self, ring: &Ring) -> io::Result<()> {
         // SAFETY: both descriptors are open events, and the request takes no pointer.
         check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring.as_fd().as_raw_fd()) }).map(drop)
+    }
+
+    /// What it has counted, with its inherited copies.
+    pub fn count(&self) -> io::Result<u64> {
+        let mut bytes = [0; 8];
+        nix::unistd::read(&self.0, &mut bytes)?;
+        Ok(u64::from_ne_bytes(bytes))
     }
 
     /// The id that its samples carry.

@@ -11,6 +11,10 @@ pub enum Counter {
     CpuClock,
     /// Page faults, minor and major.
     PageFaults,
+    /// Instructions that were retired. Few virtual machines count them.
+    Instructions,
+    /// Core cycles, likewise.
+    Cycles,
     /// Nothing: the event is for its other records, or for its ring.
     Nothing,
 }
@@ -83,11 +87,17 @@ impl Spec {
 
     pub(crate) fn attributes(&self) -> perf_event_attr {
         let mut attr = perf_event_attr {
-            type_: sys::PERF_TYPE_SOFTWARE,
+            type_: if matches!(self.counter, Counter::Instructions | Counter::Cycles) {
+                sys::PERF_TYPE_HARDWARE
+            } else {
+                sys::PERF_TYPE_SOFTWARE
+            },
             size: size_of::<perf_event_attr>() as u32,
             config: match self.counter {
                 Counter::CpuClock => sys::PERF_COUNT_SW_CPU_CLOCK,
                 Counter::PageFaults => sys::PERF_COUNT_SW_PAGE_FAULTS,
+                Counter::Instructions => sys::PERF_COUNT_HW_INSTRUCTIONS,
+                Counter::Cycles => sys::PERF_COUNT_HW_CPU_CYCLES,
                 Counter::Nothing => sys::PERF_COUNT_SW_DUMMY,
             }
             .into(),

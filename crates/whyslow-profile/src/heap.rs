@@ -17,6 +17,11 @@ pub enum HeapMode {
     Sampled,
 }
 
+impl HeapMode {
+    /// The mean distance between samples. A gigabyte gives 8,000, which place a site with a tenth of it to within 4%.
+    pub const SAMPLED_BYTES: u64 = 128 << 10;
+}
+
 /// Where blocks of about one size come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HeapSite {

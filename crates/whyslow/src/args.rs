@@ -10,12 +10,12 @@ use regex::Regex;
 use whyslow_analyze::{Query, Weight};
 use whyslow_profile::{Filter, Selector};
 
-use crate::commands::{annotate, asm, doctor, export, machine, record, report, top, view};
+use crate::commands::{annotate, asm, bench, diff, doctor, export, machine, record, report, top, view};
 
 pub const DEFAULT_FILE: &str = "profile.whyslow";
 
 /// Names kept for commands to come. Some are programs too, and a script that ran those would break when they arrive.
-const RESERVED: [&str; 4] = ["bench", "diff", "stat", "track"];
+const RESERVED: [&str; 2] = ["stat", "track"];
 
 #[derive(Parser)]
 #[command(
@@ -47,6 +47,10 @@ pub enum Command {
     Top(top::Args),
     /// Write a recording in another tool's format
     Export(export::Args),
+    /// Show what changed between two recordings
+    Diff(diff::Args),
+    /// Time commands against each other, on a noisy machine too
+    Bench(bench::Args),
     /// Measure the latency and throughput of instructions
     Asm(asm::Args),
     /// Measure what caches, locks, system calls and disks cost on this machine
@@ -118,6 +122,13 @@ pub struct Input {
     /// The recording
     #[arg(default_value = DEFAULT_FILE)]
     pub file: PathBuf,
+    #[command(flatten)]
+    pub selection: Selection,
+}
+
+/// What to count in a recording.
+#[derive(clap::Args)]
+pub struct Selection {
     /// What stacks are weighted by
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     weight: WeightName,
@@ -150,7 +161,7 @@ pub struct Input {
     allocated_type: Option<Regex>,
 }
 
-impl Input {
+impl Selection {
     pub fn query(&self) -> anyhow::Result<Query> {
         ensure!(self.from.zip(self.to).is_none_or(|(from, to)| from < to), "--from must be earlier than --to");
         let selectors = |texts: &[String]| texts.iter().cloned().map(Selector).collect();

@@ -43,6 +43,8 @@ fn main() -> ExitCode {
         Command::Machine(args) => commands::machine::run(&args),
         Command::View(args) => commands::view::run(&args),
         Command::Top(args) => commands::top::run(&args),
+        Command::Diff(args) => commands::diff::run(&args),
+        Command::Bench(args) => commands::bench::run(&args),
         Command::Export(args) => commands::export::run(&args),
         Command::Doctor(args) => commands::doctor::run(&args),
     };

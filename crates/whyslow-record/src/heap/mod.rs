@@ -17,8 +17,6 @@ use crate::agent::shared::{SharedMemory, await_doorbell};
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::sampler::note;
 
-/// The mean distance between samples. A gigabyte gives 8,000, which place a site with a tenth of it to within 4%.
-const SAMPLING_BYTES: u64 = 128 << 10;
 /// A full ring wakes the reader sooner.
 const READ_INTERVAL: Duration = Duration::from_millis(4);
 const REAP_INTERVAL: u64 = 100 * MILLISECOND;
@@ -69,7 +67,7 @@ impl HeapMemory {
     pub(crate) fn new(mode: HeapMode, sees_mappings: bool) -> io::Result<Self> {
         let shared = SharedMemory::<Shared>::new("whyslow-heap", 0)?;
         shared.magic.store(MAGIC, Relaxed);
-        shared.sampling_bytes.store(if mode == HeapMode::Exact { 0 } else { SAMPLING_BYTES }, Relaxed);
+        shared.sampling_bytes.store(if mode == HeapMode::Exact { 0 } else { HeapMode::SAMPLED_BYTES }, Relaxed);
         shared.needs_new_code.store((!sees_mappings).into(), Relaxed);
         shared.recorder.store(std::process::id(), Relaxed);
         Ok(Self(shared))

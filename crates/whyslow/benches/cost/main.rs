@@ -3,6 +3,7 @@
 //! `cargo bench -p whyslow` runs everything, and `cargo bench -p whyslow -- NAME…` some sections.
 
 mod annotating;
+mod benchmarking;
 mod calls;
 mod heap;
 mod measure;
@@ -30,6 +31,9 @@ const SECTIONS: &[Section] = &[
     ("replay", replay::throughput),
     ("heap", heap::cost),
     ("calls", calls::cost),
+    ("overhead", benchmarking::overhead),
+    ("alarms", benchmarking::false_alarms),
+    ("power", benchmarking::power),
     ("scale", reporting::scale),
 ];
 

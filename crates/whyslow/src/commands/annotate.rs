@@ -34,7 +34,7 @@ struct Heading<'a> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let query = args.input.query()?;
+    let query = args.input.selection.query()?;
     anyhow::ensure!(query.weight == Weight::Cpu, "annotate shows samples, so it takes no other --weight");
     let profile = super::load(&args.input.file)?;
     let analysis = Analysis::new(&profile, &query)?;

@@ -77,7 +77,7 @@ fn write(analysis: &Analysis<'_>, format: Format, out: impl Write) -> io::Result
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let mut query = args.input.query()?;
+    let mut query = args.input.selection.query()?;
     if matches!(args.format, Format::Html) {
         // The page has every weight.
         query.weight = Weight::Cpu;

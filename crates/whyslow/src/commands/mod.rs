@@ -2,6 +2,8 @@
 
 pub mod annotate;
 pub mod asm;
+pub mod bench;
+pub mod diff;
 pub mod doctor;
 pub mod export;
 pub mod machine;

@@ -35,7 +35,7 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let mut query = args.input.query()?;
+    let mut query = args.input.selection.query()?;
     query.weight = args.view.and_then(View::weight).unwrap_or(query.weight);
     let profile = super::load(&args.input.file)?;
     let analysis = Analysis::new(&profile, &query)?;

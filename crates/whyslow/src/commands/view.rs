@@ -31,7 +31,7 @@ fn forwarding(port: u16) -> Option<String> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let asked = args.input.query()?;
+    let asked = args.input.selection.query()?;
     let start = if asked.weight == Weight::Cpu {
         String::new()
     } else {

@@ -3,6 +3,7 @@
 mod annotation;
 mod arrows;
 mod calls;
+pub mod changes;
 pub mod columns;
 mod findings;
 mod flat;

@@ -1,7 +1,9 @@
 //! Drives the built binary on real programs, as an ordinary user wherever the tests are started as root.
 
+mod bench;
 mod blame;
 mod calls;
+mod diff;
 mod files;
 mod findings;
 mod heap;
@@ -42,7 +44,9 @@ fn trial((name, test): Test, source: Source) -> Trial {
 
 fn main() {
     let once = [
+        bench::ONCE,
         blame::ONCE,
+        diff::ONCE,
         calls::ONCE,
         files::ONCE,
         findings::ONCE,

@@ -1,0 +1,28 @@
+//! `diff`.
+
+use crate::rig::{Outcome, Report, Rig, WORKLOADS};
+use crate::{Test, tests};
+
+pub const ONCE: &[Test] = tests![changes_are_found_across_a_rebuild];
+
+fn changes_are_found_across_a_rebuild(rig: &mut Rig) -> Outcome {
+    rig.make(&format!("cp {WORKLOADS}/regress.c {WORKLOADS}/work.h .; (echo; echo; cat regress.c) >moved.c"));
+    rig.make("cc -O2 -g regress.c -o old; cc -O2 -g moved.c -o new");
+    rig.sh("./whyslow record -o a --heap=exact ./old 1e8 2e7 0 1 && ./whyslow record -o plain true").ok();
+    rig.sh("./whyslow record -o b --heap=exact ./new 1e8 5e8 500 30").ok();
+    let diff = |arguments: &str| {
+        Report(serde_json::from_str(&rig.sh(&format!("./whyslow diff --format json {arguments}")).ok().stdout).unwrap())
+    };
+    let top = |arguments: &str| diff(arguments).rows()[0].clone();
+    let grown = top("a b");
+    assert!(grown["function"] == "growing" && grown["change_low_ns"].as_i64() > Some(0), "{grown}");
+    let line = top("--view lines --before a a --after b");
+    assert!(line["line"] == 16 && line["before"].as_i64() > Some(0), "{line}");
+    let slept = top("--weight wait b a");
+    assert!(slept["before"].as_i64() > Some(400_000_000) && slept["change_high"].as_i64() < Some(0), "{slept}");
+    let bytes = top("--weight bytes a b");
+    assert!(bytes["before"] == 1_000_000 && bytes["after"] == 30_000_000 && bytes["after_ns"].is_null(), "{bytes}");
+    assert!(diff("b b").rows().iter().all(|row| row["significant"] == false));
+    assert!(rig.sh("./whyslow diff --weight bytes a plain").stderr.contains("plain has no allocations"));
+    Ok(())
+}
