@@ -17,6 +17,8 @@ export interface State extends Filter {
   inverted: boolean;
   /** The functions from the flame graph's root to the frame that fills it. */
   zoom: number[];
+  /** The frame that fills the differential flame graph, if any. */
+  changed: number[];
   /** The part of the recording that the timeline shows. */
   window: [number, number] | null;
 }
@@ -46,6 +48,7 @@ function read(): State {
     search: fields.get("search") ?? "",
     inverted: fields.has("inverted"),
     zoom: numbers(fields.get("zoom")),
+    changed: numbers(fields.get("changed")),
     window: span(fields.get("window")),
   };
 }
@@ -60,6 +63,7 @@ export function link(state: State): string {
     search: state.search,
     inverted: state.inverted ? "1" : "",
     zoom: state.zoom.join("_"),
+    changed: state.changed.join("_"),
     window: state.window?.join("_") ?? "",
   };
   return `#${new URLSearchParams(Object.entries(fields).filter(([, value]) => value !== ""))}`;

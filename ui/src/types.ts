@@ -38,6 +38,88 @@ line: number | null, };
 
 export type Lanes = { from_ns: number, bucket_ns: number, buckets: number, states: Array<string>, threads: Array<Lane>, busy_cores: Array<number>, queued_threads: Array<number>, live_bytes: Array<number>, marks: Array<Marks>, };
 
+export type Changes = { weight: Weight, frames: Array<ChangedFrame>,
+/**
+ * The significant ones.
+ */
+functions: Array<DiffRow>, };
+
+export type ChangedFrame = { function: string, short: string, depth: number,
+/**
+ * From 0 to 1.
+ */
+x: number, width: number,
+/**
+ * Before and after.
+ */
+own: [number, number], total: [number, number],
+/**
+ * 1 or -1 if the function's self cost grew or shrank beyond noise, and did so on this path.
+ */
+trend: number, };
+
+export type DiffRow = {
+/**
+ * `before`, if the unit is time.
+ */
+before_ns: number | null,
+/**
+ * `after`, likewise.
+ */
+after_ns: number | null,
+/**
+ * `change_low`, likewise.
+ */
+change_low_ns: number | null,
+/**
+ * `change_high`, likewise.
+ */
+change_high_ns: number | null,
+/**
+ * Whether the interval excludes 0.
+ */
+significant: boolean,
+/**
+ * Its self cost before.
+ */
+before: number,
+/**
+ * Its self cost after.
+ */
+after: number,
+/**
+ * The lower end of the change's interval.
+ */
+change_low: number,
+/**
+ * The upper end.
+ */
+change_high: number,
+/**
+ * The unit of those four.
+ */
+unit: string,
+/**
+ * A line's text.
+ */
+source: string | null,
+/**
+ * The demangled name.
+ */
+function: string,
+/**
+ * The executable or library.
+ */
+module: string | null,
+/**
+ * The source file.
+ */
+file: string | null,
+/**
+ * The line in it.
+ */
+line: number | null, };
+
 export type Lane = { thread: number,
 /**
  * Base64 of a byte for each state and bucket: its share of the bucket, from 0 to 255.

@@ -191,6 +191,22 @@ describe("the page", { skip: !CHROMIUM && "Chromium is not installed" }, () => {
     assert.deepEqual([await picture.locator("parsererror, img").count(), picture.problems], [0, []]);
   });
 
+  test("a baseline gives a differential flame graph", async () => {
+    rig.run("cc", "-O2", "-g", `${import.meta.dirname}/../../workloads/regress.c`, "-o", "regress");
+    rig.whyslow("record", "-o", "old.w", "./regress", "4e8", "0");
+    rig.whyslow("record", "-o", "new.w", "./regress", "0", "4e8");
+    rig.whyslow("export", "new.w", "--baseline", "old.w", "--format", "html", "-o", "changes.html");
+    const page = await rig.open(`file://${rig.directory}/changes.html#view=changes`);
+    const [grew, shrank] = [page.locator("button.grew"), page.locator("button.shrank")];
+    assert.match(
+      `${await grew.first().textContent()}, ${await shrank.first().textContent()}`,
+      /^growing \+.*, steady −/,
+    );
+    await grew.first().click();
+    await shrank.waitFor({ state: "detached" });
+    assert.deepEqual(page.problems, []);
+  });
+
   test("a click zooms the SVG flame graph", async () => {
     const page = await rig.open(rig.write("pipeline.w", "svg"));
     const frame = page.locator('svg[data-name="merge_shot"]').first();

@@ -80,6 +80,7 @@ impl Tally {
 
 /// The change in one function or line. Amounts are means over a side's recordings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "DiffRow"))]
 pub struct Row {
     /// Where it is afterwards, or where it was if it has gone.
     #[serde(flatten)]
@@ -103,6 +104,7 @@ pub struct Row {
     /// The upper end.
     pub change_high: i64,
     /// The unit of those four.
+    #[cfg_attr(test, ts(type = "string"))]
     pub unit: Unit,
     /// A line's text.
     pub source: Option<String>,

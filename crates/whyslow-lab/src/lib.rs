@@ -7,6 +7,7 @@ pub mod machine;
 #[cfg(not(target_arch = "x86_64"))]
 mod portable;
 mod samples;
+pub mod track;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 

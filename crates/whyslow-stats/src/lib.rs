@@ -3,10 +3,12 @@
 mod means;
 mod paired;
 mod ranks;
+mod steps;
 
 pub use means::{Measurements, difference};
 pub use paired::{Comparison, Paired, Verdict};
 pub use ranks::centre;
+pub use steps::change_points;
 
 /// An estimate, and the range that the truth is likely to be in.
 #[derive(Clone, Copy, Debug, PartialEq)]

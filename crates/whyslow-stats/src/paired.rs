@@ -49,6 +49,19 @@ pub struct Comparison {
     pub verdict: Verdict,
 }
 
+impl Comparison {
+    /// From an interval for the ratio's logarithm.
+    pub fn from_logs(Interval { low, estimate, high }: Interval) -> Self {
+        let verdict = match (low, high) {
+            _ if low > 0.0 => Verdict::Slower,
+            _ if high < 0.0 => Verdict::Faster,
+            _ if low > -SAME && high < SAME => Verdict::Same,
+            _ => Verdict::Undecided,
+        };
+        Self { ratio: Interval { low: low.exp(), estimate: estimate.exp(), high: high.exp() }, verdict }
+    }
+}
+
 /// A comparison in progress.
 #[derive(Clone, Debug)]
 pub struct Paired {
@@ -74,14 +87,7 @@ impl Paired {
     }
 
     fn look(&self, error: f64) -> Option<Comparison> {
-        let Interval { low, estimate, high } = centre(&self.log_ratios, error / self.rivals)?;
-        let verdict = match (low, high) {
-            _ if low > 0.0 => Verdict::Slower,
-            _ if high < 0.0 => Verdict::Faster,
-            _ if low > -SAME && high < SAME => Verdict::Same,
-            _ => Verdict::Undecided,
-        };
-        Some(Comparison { ratio: Interval { low: low.exp(), estimate: estimate.exp(), high: high.exp() }, verdict })
+        centre(&self.log_ratios, error / self.rivals).map(Comparison::from_logs)
     }
 
     /// Adds the two times of one pair, which are above 0.

@@ -10,12 +10,12 @@ use regex::Regex;
 use whyslow_analyze::{Query, Weight};
 use whyslow_profile::{Filter, Selector};
 
-use crate::commands::{annotate, asm, bench, diff, doctor, export, machine, record, report, top, view};
+use crate::commands::{annotate, asm, bench, diff, doctor, export, machine, record, report, top, track, view};
 
 pub const DEFAULT_FILE: &str = "profile.whyslow";
 
 /// Names kept for commands to come. Some are programs too, and a script that ran those would break when they arrive.
-const RESERVED: [&str; 2] = ["stat", "track"];
+const RESERVED: [&str; 1] = ["stat"];
 
 #[derive(Parser)]
 #[command(
@@ -51,6 +51,8 @@ pub enum Command {
     Diff(diff::Args),
     /// Time commands against each other, on a noisy machine too
     Bench(bench::Args),
+    /// Keep benchmark results by commit, and fail a build that is slower
+    Track(track::Args),
     /// Measure the latency and throughput of instructions
     Asm(asm::Args),
     /// Measure what caches, locks, system calls and disks cost on this machine

@@ -16,6 +16,7 @@ use args::Command;
 
 /// `run` and `record` pass on the target's status, so their own failures take numbers that programs seldom use.
 const RECORDER_FAILED: u8 = 125;
+const GATE_FAILED: u8 = 1;
 const FAILED: u8 = 2;
 
 /// Prints an error, unless it only means that the reader of our output has gone.
@@ -45,6 +46,10 @@ fn main() -> ExitCode {
         Command::Top(args) => commands::top::run(&args),
         Command::Diff(args) => commands::diff::run(&args),
         Command::Bench(args) => commands::bench::run(&args),
+        Command::Track(args) => match commands::track::run(&args) {
+            Ok(false) => return GATE_FAILED.into(),
+            outcome => outcome.map(drop),
+        },
         Command::Export(args) => commands::export::run(&args),
         Command::Doctor(args) => commands::doctor::run(&args),
     };

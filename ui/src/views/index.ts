@@ -2,6 +2,7 @@
 import type { JSX } from "preact";
 import type { Props } from "../parts";
 import { Calls } from "./calls";
+import { Changes } from "./changes";
 import { Findings } from "./findings";
 import { Flame } from "./flame";
 import { Heap, Hotspots, Locks, Stalls, Threads, Waits } from "./lists";
@@ -30,4 +31,5 @@ export const VIEWS: View[] = [
   { id: "stalls", title: "Stalls", show: Stalls, searches: true },
   { id: "heap", title: "Heap", show: Heap, searches: true },
   { id: "calls", title: "Calls", show: Calls, searches: true },
+  { id: "changes", title: "Changes", show: Changes, searches: true },
 ];

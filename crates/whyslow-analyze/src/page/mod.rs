@@ -1,11 +1,13 @@
 //! What the page shows, beyond the views that it shares with the command line.
 
 mod atlas;
+mod changes;
 mod lanes;
 #[cfg(test)]
 mod typescript;
 
 pub use atlas::{Atlas, Label};
+pub use changes::{Changes, Side, changes};
 pub use lanes::{Lanes, lanes};
 use serde::Serialize;
 use whyslow_profile::{Nanos, Unit};

@@ -3,6 +3,7 @@
 mod counters;
 mod process;
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use process::Launcher;
@@ -21,6 +22,8 @@ const ENOUGH_ALONE: (f64, usize) = (0.005, 30);
 pub struct Job {
     /// The command.
     pub command: String,
+    /// Where to run it and the others here. By default, the current directory.
+    pub directory: Option<PathBuf>,
     /// What to run once, before any run.
     pub setup: Option<String>,
     /// What to run before each run, untimed.
@@ -44,6 +47,20 @@ pub struct Plan {
     pub ignores_failure: bool,
     /// Whether the commands' output is shown, instead of dropped.
     pub shows_output: bool,
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        let budget = Duration::from_secs(10);
+        Self {
+            budget,
+            warmup: 1,
+            least_runs: LEAST_RUNS,
+            most_runs: MOST_RUNS,
+            ignores_failure: false,
+            shows_output: false,
+        }
+    }
 }
 
 /// Is told the runs and the time so far after each round.
@@ -86,14 +103,14 @@ struct Trial<'a> {
 impl Trial<'_> {
     fn rounds(&mut self, progress: &mut Observer<'_>) -> Result<(), Failure> {
         let (jobs, plan, mut launcher) = (self.jobs, self.plan, Launcher::new(self.plan)?);
-        jobs.iter().try_for_each(|job| launcher.aside(&job.setup))?;
+        jobs.iter().try_for_each(|job| launcher.aside(job, &job.setup))?;
         let (start, mut order) = (Instant::now(), Vec::from_iter(0..jobs.len()));
         for round in 0.. {
             fastrand::shuffle(&mut order);
             let mut runs = vec![Run::default(); jobs.len()];
             for &which in &order {
-                launcher.aside(&jobs[which].prepare)?;
-                let (run, peak) = launcher.time(&jobs[which].command, round == 0, round + 1)?;
+                launcher.aside(&jobs[which], &jobs[which].prepare)?;
+                let (run, peak) = launcher.time(&jobs[which], round == 0, round + 1)?;
                 (runs[which], self.series[which].peak_rss_bytes) = (run, self.series[which].peak_rss_bytes.max(peak));
             }
             if round >= plan.warmup {
@@ -122,7 +139,7 @@ pub fn run(jobs: &[Job], plan: &Plan, progress: &mut Observer<'_>) -> Outcome {
     let mut trial = Trial { jobs, plan, series, pairs };
     let timed = trial.rounds(progress);
     let cleaned =
-        Launcher::new(plan).and_then(|mut launcher| jobs.iter().try_for_each(|job| launcher.aside(&job.cleanup)));
+        Launcher::new(plan).and_then(|mut launcher| jobs.iter().try_for_each(|job| launcher.aside(job, &job.cleanup)));
     trial.series[1..].iter_mut().zip(&trial.pairs).for_each(|(series, pairs)| series.comparison = pairs.finish());
     Outcome { series: trial.series, failure: timed.and(cleaned).err() }
 }

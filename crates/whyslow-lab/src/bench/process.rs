@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Instant;
 
-use super::Plan;
 use super::counters::Counters;
+use super::{Job, Plan};
 
 /// Of a failed command's errors, this many bytes from the end are shown.
 const OUTPUT_BYTES: u64 = 4000;
@@ -89,7 +90,7 @@ pub(super) struct Launcher<'a> {
     plan: &'a Plan,
     errors: File,
     counters: Counters,
-    commands: HashMap<(String, bool), Command>,
+    commands: HashMap<(String, Option<PathBuf>, bool), Command>,
 }
 
 impl<'a> Launcher<'a> {
@@ -99,10 +100,15 @@ impl<'a> Launcher<'a> {
         Ok(Self { plan, errors, counters: Counters::open(), commands: HashMap::new() })
     }
 
-    fn command(&self, text: &str, forks: bool) -> io::Result<Command> {
+    fn command(&self, text: &str, directory: Option<&Path>, forks: bool) -> io::Result<Command> {
         let words = words(text);
         // Searching would otherwise be part of each run.
-        let mut command = Command::new(which::which(&words[0]).unwrap_or_else(|_| (&words[0]).into()));
+        let here = std::path::absolute(directory.unwrap_or(".".as_ref()))?;
+        let found = which::which_in(&words[0], std::env::var_os("PATH"), here);
+        let mut command = Command::new(found.unwrap_or_else(|_| (&words[0]).into()));
+        if let Some(directory) = directory {
+            command.current_dir(directory).env("PWD", directory);
+        }
         command.arg0(&words[0]).args(&words[1..]).stdin(File::open("/dev/null")?);
         if self.plan.shows_output {
             command.stdout(io::stderr());
@@ -116,9 +122,10 @@ impl<'a> Launcher<'a> {
         Ok(command)
     }
 
-    fn launch(&mut self, text: &str, forks: bool) -> io::Result<(ExitStatus, Run, u64)> {
-        let key = (text.to_owned(), forks);
-        let mut command = self.commands.remove(&key).map_or_else(|| self.command(text, forks), Ok)?;
+    fn launch(&mut self, text: &str, job: &Job, forks: bool) -> io::Result<(ExitStatus, Run, u64)> {
+        let key = (text.to_owned(), job.directory.clone(), forks);
+        let mut command =
+            self.commands.remove(&key).map_or_else(|| self.command(text, job.directory.as_deref(), forks), Ok)?;
         if self.errors.stream_position()? > 0 {
             self.errors.set_len(0).and_then(|()| self.errors.rewind())?;
         }
@@ -146,17 +153,18 @@ impl<'a> Launcher<'a> {
     }
 
     /// Runs one of a job's untimed commands, if it has that one.
-    pub(super) fn aside(&mut self, command: &Option<String>) -> Result<(), Failure> {
+    pub(super) fn aside(&mut self, job: &Job, command: &Option<String>) -> Result<(), Failure> {
         let Some(text) = command else { return Ok(()) };
-        let (status, ..) = self.launch(text, false).map_err(|error| Failure::Start(text.clone(), error))?;
+        let (status, ..) = self.launch(text, job, false).map_err(|error| Failure::Start(text.clone(), error))?;
         if status.success() { Ok(()) } else { Err(self.failure(text, None, status)) }
     }
 
     /// Times a command, and gives its peak memory too if that is known.
     ///
     /// The quick way to start a child counts our own peak as the child's, so a smaller one is seen only with `forks`.
-    pub(super) fn time(&mut self, text: &str, forks: bool, nth: usize) -> Result<(Run, Option<u64>), Failure> {
-        let (status, run, peak) = self.launch(text, forks).map_err(|error| Failure::Start(text.into(), error))?;
+    pub(super) fn time(&mut self, job: &Job, forks: bool, nth: usize) -> Result<(Run, Option<u64>), Failure> {
+        let text = job.command.as_str();
+        let (status, run, peak) = self.launch(text, job, forks).map_err(|error| Failure::Start(text.into(), error))?;
         if !status.success() && !self.plan.ignores_failure {
             return Err(self.failure(text, Some(nth), status));
         }

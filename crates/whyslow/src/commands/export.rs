@@ -6,11 +6,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use whyslow_analyze::page::Changes;
 use whyslow_analyze::views::tree;
 use whyslow_analyze::{Analysis, Code, Cost, Weight, bare_name, units};
 use whyslow_formats::{folded, svg};
 
 use crate::args::Input;
+use crate::page::baseline::Baseline;
 use crate::{output, page, views};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -30,6 +32,8 @@ pub struct Args {
     /// The file to write [default: standard output]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    baseline: Baseline,
     #[command(flatten)]
     input: Input,
 }
@@ -58,7 +62,7 @@ fn flame_graph(analysis: &Analysis<'_>, out: impl Write) -> io::Result<()> {
     svg::write(&heading, &Vec::from_iter(tree::rows(analysis, NARROWEST).into_iter().map(frame)), out)
 }
 
-fn write(analysis: &Analysis<'_>, format: Format, out: impl Write) -> io::Result<()> {
+fn write(analysis: &Analysis<'_>, changes: Option<&Changes>, format: Format, out: impl Write) -> io::Result<()> {
     let mut out = BufWriter::new(out);
     // Waits have lengths of their own, so those are counted in microseconds.
     let count = |cost: &Cost| match analysis.weight() {
@@ -67,7 +71,7 @@ fn write(analysis: &Analysis<'_>, format: Format, out: impl Write) -> io::Result
         Weight::Bytes => cost.weight,
     };
     match format {
-        Format::Html => page::offline::write(analysis, &mut out)?,
+        Format::Html => page::offline::write(analysis, changes, &mut out)?,
         Format::Svg => flame_graph(analysis, &mut out)?,
         Format::Folded => {
             folded::write(&analysis.names, analysis.costs.iter().map(|(stack, cost)| (stack, count(cost))), &mut out)?
@@ -78,19 +82,23 @@ fn write(analysis: &Analysis<'_>, format: Format, out: impl Write) -> io::Result
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut query = args.input.selection.query()?;
-    if matches!(args.format, Format::Html) {
+    let is_page = matches!(args.format, Format::Html);
+    ensure!(is_page || args.baseline.baseline.is_empty(), "--baseline needs --format html");
+    let profile = super::load(&args.input.file)?;
+    let changes = args.baseline.changes(&profile, &query)?;
+    if is_page {
         // The page has every weight.
         query.weight = Weight::Cpu;
     }
-    let profile = super::load(&args.input.file)?;
     let analysis = Analysis::new(&profile, &query)?;
     match args.output.as_deref().filter(|&path| path != Path::new("-")) {
-        None => write(&analysis, args.format, io::stdout().lock())?,
+        None => write(&analysis, changes.as_ref(), args.format, io::stdout().lock())?,
         Some(path) => {
             let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-            let is_input = identity(path).is_some_and(|output| Some(output) == identity(&args.input.file));
+            let mut inputs = args.baseline.baseline.iter().chain([&args.input.file]);
+            let is_input = identity(path).is_some_and(|output| inputs.any(|input| Some(output) == identity(input)));
             ensure!(!is_input, "{} is the recording itself: choose another name after -o", path.display());
-            let written = File::create(path).and_then(|file| write(&analysis, args.format, file));
+            let written = File::create(path).and_then(|file| write(&analysis, changes.as_ref(), args.format, file));
             written.with_context(|| format!("cannot write {}", path.display()))?;
         }
     }

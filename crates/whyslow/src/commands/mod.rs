@@ -10,6 +10,7 @@ pub mod machine;
 pub mod record;
 pub mod report;
 pub mod top;
+pub mod track;
 pub mod view;
 
 use std::fs::File;

@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use whyslow_analyze::{Analysis, Query, Weight};
 
 use crate::args::Input;
+use crate::page::baseline::Baseline;
 use crate::page::server::Server;
 use crate::text;
 
@@ -17,6 +18,8 @@ pub struct Args {
     /// Only print the address
     #[arg(long)]
     no_open: bool,
+    #[command(flatten)]
+    baseline: Baseline,
     #[command(flatten)]
     input: Input,
 }
@@ -32,14 +35,17 @@ fn forwarding(port: u16) -> Option<String> {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let asked = args.input.selection.query()?;
-    let start = if asked.weight == Weight::Cpu {
+    let start = if !args.baseline.baseline.is_empty() {
+        "#view=changes".into()
+    } else if asked.weight == Weight::Cpu {
         String::new()
     } else {
         format!("#view=flame&weight={}", crate::views::word(asked.weight))
     };
-    let (profile, query) = (super::load(&args.input.file)?, Query { weight: Weight::Cpu, ..asked });
+    let (profile, query) = (super::load(&args.input.file)?, Query { weight: Weight::Cpu, ..asked.clone() });
     Analysis::check(&profile, &query)?;
-    let server = Server::bind(&profile, &query, args.port.unwrap_or(0))?;
+    let mut server = Server::bind(&profile, &query, args.port.unwrap_or(0))?;
+    server.changes = args.baseline.changes(&profile, &asked)?;
     let (url, forwarding) = (server.url() + &start, forwarding(server.port()));
     if let Some(command) = &forwarding {
         let _ = writeln!(io::stderr(), "On your own machine, run `{command}`, and then open:");

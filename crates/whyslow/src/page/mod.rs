@@ -1,5 +1,6 @@
 //! The page, whether it is served or written to a file. Its script and style are built from `ui/`.
 
+pub mod baseline;
 mod http;
 pub mod offline;
 mod resources;

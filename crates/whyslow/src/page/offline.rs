@@ -7,7 +7,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use indexmap::IndexSet;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use whyslow_analyze::page::Atlas;
+use whyslow_analyze::page::{Atlas, Changes};
 use whyslow_analyze::views::hotspots;
 use whyslow_analyze::{Analysis, Part, findings};
 
@@ -41,11 +41,12 @@ fn annotations(out: &mut dyn Write, analysis: &Analysis<'_>) -> io::Result<()> {
 }
 
 /// `analysis` is weighted by CPU.
-pub fn write(analysis: &Analysis<'_>, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(analysis: &Analysis<'_>, changes: Option<&Changes>, out: &mut dyn Write) -> io::Result<()> {
     super::write(out, |out| {
         for (name, report) in REPORTS {
             embed(out, name, &report(analysis).map_err(io::Error::other)?)?;
         }
+        embed(out, "changes", &serde_json::to_vec(&changes)?)?;
         let atlas = Atlas::new(analysis);
         embed(out, "labels", &serde_json::to_vec(&atlas.labels)?)?;
         embed(out, "nodes", &atlas.nodes())?;

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, anyhow};
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
-use whyslow_analyze::page::Atlas;
+use whyslow_analyze::page::{Atlas, Changes};
 use whyslow_analyze::{Analysis, Query, Weight};
 use whyslow_profile::{Profile, Selector};
 
@@ -34,6 +34,7 @@ pub struct Server<'a> {
     profile: &'a Profile,
     /// What the command line kept. The page narrows it further.
     query: &'a Query,
+    pub changes: Option<Changes>,
     atlas: OnceLock<Result<Atlas, String>>,
 }
 
@@ -52,7 +53,7 @@ impl<'a> Server<'a> {
         let (address, mut secret) = (listener.local_addr()?, [0; 16]);
         getrandom::fill(&mut secret).map_err(|error| anyhow!("cannot make a token: {error}"))?;
         let token = format!("{:032x}", u128::from_ne_bytes(secret));
-        Ok(Self { listener, address, token, profile, query, atlas: OnceLock::new() })
+        Ok(Self { listener, address, token, profile, query, changes: None, atlas: OnceLock::new() })
     }
 
     pub fn port(&self) -> u16 {
@@ -89,6 +90,7 @@ impl<'a> Server<'a> {
         };
         Some(match name {
             "labels" => self.atlas().and_then(|atlas| resources::to_json(&atlas.labels)),
+            "changes" => resources::to_json(&self.changes),
             "nodes" => self.atlas().map(Atlas::nodes),
             "cells" => analysed(&|analysis, _| Ok(self.atlas()?.sums(analysis))),
             "annotate" => analysed(&resources::annotation),

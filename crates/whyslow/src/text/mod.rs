@@ -1,5 +1,6 @@
 //! Text for people to read in a terminal.
 
+pub mod markdown;
 mod page;
 mod shorten;
 mod table;

@@ -1,6 +1,6 @@
 //! `bench`.
 
-use crate::rig::{Done, Outcome, Report, Rig};
+use crate::rig::{Done, Outcome, Report, Rig, WORKLOADS};
 use crate::{Test, tests};
 
 pub const ONCE: &[Test] = tests![
@@ -9,6 +9,7 @@ pub const ONCE: &[Test] = tests![
     a_failure_keeps_the_results_so_far,
     hooks_and_parameters_apply_to_each_command,
     bad_requests_name_their_cause,
+    the_c_harness_compares_warns_and_annotates,
 ];
 
 fn parse(done: &Done) -> Report {
@@ -58,7 +59,7 @@ fn hooks_and_parameters_apply_to_each_command(rig: &mut Rig) -> Outcome {
         assert_eq!(std::fs::read_to_string(rig.path(file)).unwrap(), "sprprprc");
     }
     let markdown = rig.sh("./whyslow bench -r 1 --format markdown 'echo \"<b>\" | cat'").ok().stdout;
-    assert!(markdown.contains(r#"| echo \"\<b\>\" \| cat | 1 |"#), "{markdown}");
+    assert!(markdown.contains(r#"| echo "\<b\>" \| cat | 1 |"#), "{markdown}");
     Ok(())
 }
 
@@ -73,5 +74,18 @@ fn bad_requests_name_their_cause(rig: &mut Rig) -> Outcome {
         let done = rig.sh(&format!("./whyslow bench {arguments}"));
         assert!(done.status == 2 && done.stdout.is_empty() && done.stderr.contains(cause), "{}", done.stderr);
     }
+    Ok(())
+}
+
+fn the_c_harness_compares_warns_and_annotates(rig: &mut Rig) -> Outcome {
+    for compiler in ["cc", "cc -x c++"] {
+        let flags = format!("-O2 -g -Wall -Wextra -Werror -I{WORKLOADS}/../crates/whyslow-bench/include");
+        rig.make(&format!("{compiler} {flags} {WORKLOADS}/harness.c -o harness -lm"));
+        let said = rig.sh("./harness --budget 0.2").ok().stdout;
+        let marks = Vec::from_iter(said.lines().map(|line| (line.contains("slower"), line.contains("optimised away"))));
+        assert_eq!(marks, [(false, false), (true, false), (false, true)], "{said}");
+    }
+    let annotated = rig.sh("PATH=$PWD:$PATH ./harness --annotate").stdout;
+    assert!(annotated.contains("imul") && annotated.contains("x = x * x + 1"), "{annotated}");
     Ok(())
 }

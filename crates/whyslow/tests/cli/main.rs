@@ -15,6 +15,7 @@ mod stacks;
 mod symbols;
 mod terminal;
 mod top;
+mod track;
 mod waits;
 
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -47,6 +48,7 @@ fn main() {
         bench::ONCE,
         blame::ONCE,
         diff::ONCE,
+        track::ONCE,
         calls::ONCE,
         files::ONCE,
         findings::ONCE,

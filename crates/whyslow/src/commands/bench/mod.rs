@@ -1,9 +1,9 @@
 //! `bench`.
 
-mod explain;
-mod results;
+pub mod explain;
+pub mod results;
 mod scan;
-mod show;
+pub mod show;
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
@@ -76,6 +76,7 @@ impl Args {
         ensure!(prepares <= 1 || prepares == self.commands.len(), "give --prepare once, or once for each command");
         let job = |(nth, command): (usize, &String)| Job {
             command: command.clone(),
+            directory: None,
             setup: self.setup.clone(),
             prepare: self.prepare.get(nth).or(self.prepare.first()).cloned(),
             cleanup: self.cleanup.clone(),
@@ -98,7 +99,7 @@ impl Args {
 }
 
 /// The line that says how far we are. It is erased when dropped.
-struct Ticker {
+pub struct Ticker {
     /// When it is next drawn, if there is a terminal for it.
     next: Option<Duration>,
 }
@@ -106,12 +107,12 @@ struct Ticker {
 impl Ticker {
     const ERASE: &str = "\r\x1b[2K";
 
-    fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &Plan) -> Self {
         let is_free = io::stderr().is_terminal() && !plan.shows_output;
         Self { next: (is_free && std::env::var("TERM").is_ok_and(|name| name != "dumb")).then_some(Duration::ZERO) }
     }
 
-    fn show(&mut self, doing: &str, runs: usize, elapsed: Duration) {
+    pub fn show(&mut self, doing: &str, runs: usize, elapsed: Duration) {
         if self.next.is_some_and(|next| elapsed >= next) {
             self.next = Some(elapsed + Duration::from_millis(250));
             let (runs, seconds) = (units::counted(runs as u64, "run"), elapsed.as_secs_f64());

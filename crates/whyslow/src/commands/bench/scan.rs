@@ -40,7 +40,7 @@ fn substitute(jobs: &[Job], name: &str, values: &[String]) -> anyhow::Result<Vec
     let with = |job: &Job, value: &str| {
         let [setup, prepare, cleanup] =
             [&job.setup, &job.prepare, &job.cleanup].map(|it| it.as_ref().map(|text| text.replace(&mark, value)));
-        Job { command: job.command.replace(&mark, value), setup, prepare, cleanup }
+        Job { command: job.command.replace(&mark, value), setup, prepare, cleanup, ..job.clone() }
     };
     Ok(values.iter().flat_map(|value| jobs.iter().map(|job| with(job, value))).collect())
 }

@@ -4,7 +4,8 @@ use whyslow_analyze::diff;
 
 use super::explain::Explanation;
 use super::results::Row;
-use crate::text::{self, Column, Kind, Page, Tone, units};
+use crate::text::markdown::{self, literal};
+use crate::text::{Column, Kind, Page, Tone, units};
 use crate::views::{changes, location};
 
 const BINS: usize = 40;
@@ -88,24 +89,23 @@ pub fn text(rows: &[Row], explanations: &[Explanation], page: &mut Page) {
     }
 }
 
-/// Text that no Markdown reader takes for markup.
-fn literal(text: &str) -> String {
-    let escaped = |it: char| it.is_ascii_punctuation().then_some('\\').into_iter().chain([it]);
-    text::plain(text).chars().flat_map(escaped).collect()
-}
-
-fn markdown_table(titles: Vec<&str>, rows: impl Iterator<Item = Vec<String>>) -> String {
-    let head = format!("| {} |\n|{}\n", titles.join(" | "), "---|".repeat(titles.len()));
-    rows.fold(head, |table, cells| table + &format!("| {} |\n", cells.join(" | ")))
-}
-
-fn markdown_changes(rows: &[diff::Row]) -> String {
+pub fn explanation_markdown(it: &Explanation) -> String {
     let cells = |row: &diff::Row| {
         let [change, low, high] =
             [row.after - row.before, row.change_low, row.change_high].map(|it| changes::signed(it, row.unit));
-        vec![change, format!("{low} to {high}"), literal(&row.place.function), literal(&location(&row.place))]
+        let (function, source) = (literal(&row.place.function), literal(row.source.as_deref().unwrap_or("").trim()));
+        vec![change, format!("{low} to {high}"), function, literal(&location(&row.place)), source]
     };
-    markdown_table(vec!["change", "likely range", "function", "where"], rows.iter().take(CHANGES).map(cells))
+    // A function whose change is spread thinly has no line of its own.
+    let is_lineless = |row: &&diff::Row| it.lines.iter().all(|line| line.place.function != row.place.function);
+    let mut rows = Vec::from_iter(it.lines.iter().chain(it.functions.iter().filter(is_lineless)));
+    rows.sort_by_key(|row| std::cmp::Reverse(row.after.abs_diff(row.before)));
+    let table = markdown::table(
+        vec!["change", "likely range", "function", "where", "source"],
+        rows.iter().copied().take(CHANGES).map(cells),
+    );
+    let body = if rows.is_empty() { nothing_found(it) + "\n" } else { table };
+    format!("Changes in {}, for {}:\n\n{body}", changes::subject(it.weight), literal(&it.command))
 }
 
 pub fn markdown(rows: &[Row], explanations: &[Explanation], warnings: &[String]) -> String {
@@ -115,11 +115,8 @@ pub fn markdown(rows: &[Row], explanations: &[Explanation], warnings: &[String])
         let figures = figures.iter().map(|(_, figure)| figure(row));
         [literal(&row.command), row.runs.to_string()].into_iter().chain(figures).chain([comparison(row)]).collect()
     };
-    let mut parts = vec![markdown_table(titles.collect(), rows.iter().map(cells))];
-    for it in explanations {
-        parts.push(format!("Changes in {}, for {}:\n", changes::subject(it.weight), literal(&it.command)));
-        parts.push(if it.functions.is_empty() { nothing_found(it) + "\n" } else { markdown_changes(&it.functions) });
-    }
-    parts.extend(warnings.iter().map(|warning| format!("> {}\n", literal(warning))));
+    let mut parts = vec![markdown::table(titles.collect(), rows.iter().map(cells))];
+    parts.extend(explanations.iter().map(explanation_markdown));
+    parts.extend(warnings.iter().map(|warning| markdown::quote(warning)));
     parts.join("\n")
 }
