@@ -76,12 +76,16 @@ pub fn text(rows: &[Row], explanations: &[Explanation], page: &mut Page) {
         page.heading(&format!("{number} is {}.", comparison(row)));
     }
     for (explanation, (_, number)) in explanations.iter().zip(&numbered[1..]) {
-        page.blank();
         if explanation.functions.is_empty() {
+            page.blank();
             page.line(&format!("From 1 to {number}: {}", nothing_found(explanation)));
         }
-        for (level, rows) in [("function", &explanation.functions), ("line", &explanation.lines)] {
-            if !rows.is_empty() {
+        let has_lines = explanation.lines.iter().any(|row| row.place.line.is_some());
+        for (level, rows, is_wanted) in
+            [("function", &explanation.functions, true), ("line", &explanation.lines, has_lines)]
+        {
+            if is_wanted && !rows.is_empty() {
+                page.blank();
                 page.heading(&format!("From 1 to {number}: {} by {level}", changes::subject(explanation.weight)));
                 changes::table(&rows[..rows.len().min(CHANGES)], page);
             }

@@ -103,6 +103,12 @@ impl Args {
 
     fn interleaved(&self, base: &str, warnings: &mut Vec<String>) -> anyhow::Result<Vec<Check>> {
         let ((root, prefix), scratch) = (git::position()?, tempfile::tempdir()?);
+        for program in self.commands.iter().filter_map(|command| command.split_whitespace().next()) {
+            ensure!(
+                !Path::new(program).starts_with(&root),
+                "{program} would be the same program on both sides: give its relative path"
+            );
+        }
         // The names are equally long, so that the two programs are laid out alike.
         let scratch_path = scratch.path().canonicalize()?;
         let tops = ["base", "head"].map(|name| scratch_path.join(name));
@@ -171,6 +177,14 @@ pub fn run(args: &Args) -> anyhow::Result<bool> {
     } else {
         stored::compare(&args.history, &base, &super::read_results(&args.results)?, &mut warnings)?
     };
+    for check in checks.iter().filter(|check| args.results.is_empty() && !args.fails(check.comparison)) {
+        if check.comparison.is_some_and(|it| it.ratio.high > 1.0 + args.threshold / 100.0) {
+            warnings.push(format!(
+                "For {}, a slowdown past the threshold is neither shown nor ruled out: raise --budget.",
+                check.name
+            ));
+        }
+    }
     let summary = args.summarise(&base, &checks, &warnings);
     file.map(|mut file| file.write_all(summary.as_bytes())).transpose()?;
     // The status must say how the gate went even if nobody reads this.

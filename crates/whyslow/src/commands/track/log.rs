@@ -90,17 +90,15 @@ fn show(rows: &[Row], page: &mut Page) {
     let bar = |row: &Row| BARS[((row.median - least) / (most - least).max(0.1 * least) * 7.0).round() as usize];
     let label = |row: &Row| format!("{:.10}{}", row.commit, if row.modified { " with changes" } else { "" });
     page.heading(&last.name);
-    page.aside(&format!("  {}, on {}", units::counted(rows.len() as u64, "commit"), last.machine));
+    page.aside(&format!("{}, on {}", units::counted(rows.len() as u64, "commit"), last.machine));
     let range = format!("  {} to {}", amount(least, &last.unit), amount(most, &last.unit));
-    page.spans(&[
-        ("  ", Tone::Normal),
-        (&String::from_iter(recent.iter().map(bar)), Tone::Place),
-        (&range, Tone::Faint),
-    ]);
-    for (row, step) in rows.iter().filter_map(|row| Some((row, row.step?))) {
-        page.line(&format!("  {:+.1}% from {} on", 100.0 * (step - 1.0), label(row)));
+    if recent.len() > 1 {
+        page.spans(&[(&String::from_iter(recent.iter().map(bar)), Tone::Place), (&range, Tone::Faint)]);
     }
-    page.line(&format!("  {} at {}", amount(last.median, &last.unit), label(last)));
+    for (row, step) in rows.iter().filter_map(|row| Some((row, row.step?))) {
+        page.line(&format!("{:+.1}% from {} on", 100.0 * (step - 1.0), label(row)));
+    }
+    page.line(&format!("{} at {}", amount(last.median, &last.unit), label(last)));
     page.blank();
 }
 
