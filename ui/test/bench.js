@@ -28,8 +28,8 @@ await rig.open("about:blank");
 const offline = kind === "offline" && rig.write("large.w", "html");
 const start = performance.now();
 const page = await rig.open(offline || (await rig.serve("large.w")));
-await page.locator(".findings").waitFor();
-await page.locator(".axis").waitFor();
+// A locator looks less and less often, and could be half a second late.
+await page.waitForFunction(() => document.querySelector(".findings") && document.querySelector(".axis"));
 const hasTargets = process.argv[4] !== "no-targets";
 say("seconds to the findings and the timeline", (performance.now() - start) / 1000, hasTargets && 1);
 const opened = performance.now();
