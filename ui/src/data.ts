@@ -16,19 +16,13 @@ async function embedded(name: string): Promise<Response> {
   return new Response(packed.body?.pipeThrough(new DecompressionStream("gzip")));
 }
 
-let requests = 0;
-export const isLoading = (): boolean => requests > 0;
-
 export async function load(name: string, parameters: Parameters = {}): Promise<Response> {
   if (isOffline) {
     return embedded(parameters.function ? `${name}/${parameters.function}` : name);
   }
-  requests++;
-  const response = await fetch(`api/${name}?${new URLSearchParams(parameters)}`)
-    .finally(() => requests--)
-    .catch(() => {
-      throw new Error("whyslow has stopped. Run `whyslow view` again.");
-    });
+  const response = await fetch(`api/${name}?${new URLSearchParams(parameters)}`).catch(() => {
+    throw new Error("whyslow has stopped. Run `whyslow view` again.");
+  });
   if (!response.ok) {
     throw new Error(await response.text());
   }

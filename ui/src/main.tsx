@@ -2,7 +2,7 @@
 import { type JSX, render } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { prepare } from "./calls";
-import { isLoading, isOffline, json } from "./data";
+import { isOffline, json } from "./data";
 import { count, plain, time } from "./format";
 import { Empty, type Props } from "./parts";
 import { link, useLocation } from "./state";
@@ -163,11 +163,6 @@ function App({ run }: { run: Run }): JSX.Element {
   );
 }
 
-/** Fetches the call tree ahead of need, but not while that would delay what is on the screen. */
-function prepareWhenIdle(): void {
-  setTimeout(() => (isLoading() ? prepareWhenIdle() : prepare().catch(() => undefined)), 200);
-}
-
 setDark(darkness.matches);
 darkness.addEventListener("change", () => setDark(darkness.matches));
 const root = document.getElementById("page") ?? document.body;
@@ -175,7 +170,7 @@ json<Run>("run").then(
   (run) => {
     document.title = `${plain(run.summary.command[0]?.split("/").at(-1) ?? "recording")} · whyslow`;
     render(<App run={run} />, root);
-    if (!isOffline) prepareWhenIdle();
+    if (!isOffline) setTimeout(() => prepare().catch(() => undefined), 300);
   },
   (error: Error) => render(<Empty>{error.message}</Empty>, root),
 );
