@@ -5,13 +5,14 @@ use std::ops::Range;
 
 use regex::Regex;
 use whyslow_profile::{
-    Basis, Clue, EventId, Filter, Frame, Names, Nanos, Profile, Sample, Selector, SiteId, StackId, Table, ThreadId,
-    Unit,
+    Basis, Clue, Duty, EventId, Filter, Frame, Names, Nanos, Profile, Sample, Selector, SiteId, StackId, Table,
+    ThreadId, Unit,
 };
 
 use crate::blame::Evidence;
 use crate::doing::SampleIndex;
 use crate::own::Ownership;
+use crate::pauses::{self, Pauses};
 use crate::waiting::Waiting;
 use crate::{Cost, Figures, Place, Weight};
 
@@ -86,6 +87,8 @@ pub struct Analysis<'a> {
     pub(crate) kept_stacks: Table<StackId, bool>,
     /// The stand-in for the stacks of waits that were not caught.
     pub(crate) uncaught: Option<StackId>,
+    pub(crate) duties: Table<ThreadId, Option<Duty>>,
+    pub(crate) pauses: Pauses<'a>,
     ownership: OnceCell<Ownership>,
     waiting: OnceCell<Waiting<'a>>,
     sample_index: OnceCell<SampleIndex>,
@@ -124,6 +127,8 @@ impl<'a> Analysis<'a> {
             kept_threads: filter.kept_threads(profile),
             kept_stacks: filter.kept_stacks(profile, &names),
             uncaught: stand_in(profile, Frame::UNCAUGHT),
+            duties: pauses::duties(profile),
+            pauses: Pauses::new(profile),
             ownership: OnceCell::new(),
             waiting: OnceCell::new(),
             sample_index: OnceCell::new(),

@@ -10,6 +10,7 @@ mod doing;
 pub mod findings;
 mod own;
 pub mod page;
+mod pauses;
 mod summary;
 mod totals;
 mod types;

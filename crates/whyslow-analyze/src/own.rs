@@ -2,7 +2,7 @@
 
 use regex::Regex;
 use serde::Serialize;
-use whyslow_profile::{Module, ModuleKind, Name, Names, Profile, Site, SiteId, StackId, Table};
+use whyslow_profile::{Module, ModuleId, ModuleKind, Name, Names, Profile, Role, Site, SiteId, StackId, Table};
 
 /// Where distributions, toolchains and package managers keep libraries and their sources.
 const FOREIGN_STARTS: [&str; 8] =
@@ -136,13 +136,24 @@ pub(crate) struct Ownership {
 
 impl Ownership {
     pub(crate) fn new(profile: &Profile, names: &Names<'_>, pattern: Option<&Regex>) -> Self {
-        let modules = profile.modules.map(|module| (module_code(module), String::from_utf8_lossy(&module.path)));
+        let mut modules = profile.modules.map(|module| (module_code(module), String::from_utf8_lossy(&module.path)));
+        let mut libraries: Table<ModuleId, &[String]> = profile.modules.map(|_| &[][..]);
+        for role in &profile.roles {
+            match role {
+                Role::Module(module) => modules[*module].0 = Code::Standard,
+                Role::Library(module, starts) => libraries[*module] = starts,
+                Role::Thread(..) => {}
+            }
+        }
         let code = names.sites.map(|site| {
             let name = &names.functions[site.name];
             let (module, path) = name.module.map(|module| (modules[module].0, &*modules[module].1)).unzip();
             let texts = [Some(&*name.function), site.file, path];
             let is_picked = pattern.map(|pattern| texts.into_iter().flatten().any(|text| pattern.is_match(text)));
-            match (is_picked, guess(site, name, module.unwrap_or(Code::Own))) {
+            let is_library =
+                name.module.is_some_and(|it| libraries[it].iter().any(|start| name.function.starts_with(start)));
+            match (is_picked, if is_library { Code::Standard } else { guess(site, name, module.unwrap_or(Code::Own)) })
+            {
                 (Some(true), _) => Code::Own,
                 (Some(false), Code::Own) => Code::Other,
                 (_, guessed) => guessed,

@@ -27,6 +27,10 @@ pub struct Summary {
     pub cut_stack_share: Option<f64>,
     /// The share of the samples that are in the kernel.
     pub kernel_share: Option<f64>,
+    /// The time that garbage collection stopped processes for, if it did.
+    pub gc_pause_ns: Option<u64>,
+    /// The share of the time covered that it stopped the worst hit of them for.
+    pub gc_share: Option<f64>,
     /// The target's command line.
     pub command: Vec<String>,
     /// How the target was chosen.
@@ -95,6 +99,9 @@ impl Analysis<'_> {
         let mut processes = Table::filled(profile.processes.len(), false);
         let threads = self.threads().inspect(|&thread| processes[profile.threads[thread].process] = true).count();
         let event = meta.events.has(self.event).then(|| &meta.events[self.event]);
+        let mut paused = profile.processes.map(|_| 0);
+        self.collections().iter().for_each(|it| paused[it.process] += it.pause.length);
+        let worst = paused.values().copied().max().filter(|&time| time > 0);
         Summary {
             wall_ns: self.times().end - self.times().start,
             cpu_ns: timer.map(|_| cpu),
@@ -104,6 +111,8 @@ impl Analysis<'_> {
             guessed_stack_share: ended(StackEnd::Guessed),
             cut_stack_share: ended(StackEnd::Cut),
             kernel_share: share(kernel, weight),
+            gc_pause_ns: worst.map(|_| paused.values().sum()),
+            gc_share: worst.and_then(|time| share(time, self.times().end - self.times().start)).map(|it| it.min(1.0)),
             command: meta.command.clone(),
             scope: meta.scope,
             source: meta.source,

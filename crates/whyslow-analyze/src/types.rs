@@ -1,6 +1,6 @@
-//! What kind of thing a native allocation is for, from the library functions that made it.
+//! What kind of thing an allocation is for. That of a native one shows in the library functions that made it.
 
-use whyslow_profile::{Frame, HeapSite};
+use whyslow_profile::{Frame, HeapSite, StackId};
 
 use crate::Analysis;
 
@@ -78,9 +78,18 @@ fn size_class(class: u8) -> String {
 }
 
 impl Analysis<'_> {
+    /// The type of a managed object, from the stack of its allocation.
+    pub(crate) fn object_type(&self, stack: StackId) -> Option<&str> {
+        let Frame::Named(named) = &self.profile.frames[self.profile.stacks.split(stack)?.1] else { return None };
+        named.function.strip_prefix(Frame::NEW)?.strip_suffix(']')
+    }
+
     /// The type that a site allocates: that of the innermost container or smart pointer that names its contents, since a
     /// vector of strings allocates both. Failing that, a size class.
     pub(crate) fn allocated_type(&self, site: &HeapSite) -> String {
+        if let Some(name) = self.object_type(site.stack) {
+            return name.into();
+        }
         if site.is_mapping {
             return "mmap".into();
         }

@@ -2,6 +2,7 @@
 
 use whyslow_profile::{Detail, Frame, HeapMode, ModuleId, ModuleKind, Source, StackEnd, Table};
 
+use crate::units::whole_percent as percent;
 use crate::{Analysis, Summary, Weight};
 
 /// Below this many samples, a share is uncertain by more than five points.
@@ -10,10 +11,6 @@ const FEW_SAMPLES: u64 = 100;
 const NOTICEABLE: f64 = 0.01;
 /// A module must hold this much before its symbols are worth the user's trouble.
 const WORTH_SYMBOLS: f64 = 0.1;
-
-fn percent(share: f64) -> String {
-    format!("{:.0}%", 100.0 * share)
-}
 
 /// How much of the profile is in a module, and how much of that has no name or no line.
 #[derive(Clone, Copy, Default)]
@@ -75,6 +72,9 @@ impl Analysis<'_> {
         let cut = self.share(self.costly_stacks().filter(is_cut).map(|(_, cost)| cost.weight).sum());
         let mode = match self.profile.meta.heap {
             None => Some("This recording has no allocations: record with --heap."),
+            Some(_) if !self.profile.roles.is_empty() => {
+                Some("Objects are sampled, so figures below a few megabytes are rough.")
+            }
             Some(HeapMode::Sampled) => Some(
                 "Allocations are sampled, so figures below a few megabytes are rough. To see every call: --heap=exact",
             ),
@@ -190,7 +190,7 @@ impl Analysis<'_> {
                     "No names for {}: /proc/kallsyms hides them. To show them: sudo sysctl kernel.kptr_restrict=0"
                 }
                 (ModuleKind::Anonymous, _) if nameless >= WORTH_SYMBOLS => {
-                    "No names for {}: a JIT compiler made that code while the program ran."
+                    "No names for {}: a JIT compiler made that code while the program ran. Have it write a perf map or a jitdump."
                 }
                 (ModuleKind::Kernel | ModuleKind::Vdso | ModuleKind::Anonymous, _) => continue,
                 (_, Some(Detail::Missing)) if nameless >= NOTICEABLE => {

@@ -15,7 +15,7 @@ pub(crate) enum Bytes {
 }
 
 /// Opens a regular file. Paths come from the target, and one that names a pipe or a device must not stall us.
-pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+pub fn open_regular(path: &Path) -> io::Result<File> {
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("not a regular file"));
     }

@@ -142,8 +142,15 @@ impl Image {
             .min()
     }
 
+    /// The address of the function or variable that has this name in the file.
+    pub fn symbol(&self, name: &str) -> Option<u64> {
+        let elf = self.elf()?;
+        let mut defined = elf.dynamic_symbols().chain(elf.symbols()).filter(ObjectSymbol::is_definition);
+        defined.find(|symbol| symbol.name_bytes() == Ok(name.as_bytes())).map(|symbol| symbol.address())
+    }
+
     /// The bytes from `address` to the end of its segment.
-    pub(crate) fn bytes_from(&self, address: u64) -> &[u8] {
+    pub fn bytes_from(&self, address: u64) -> &[u8] {
         let within = |segment: &Segment| {
             let start = segment.file.start.checked_add(address.checked_sub(segment.address)?)?;
             self.bytes.get(start as usize..segment.file.end as usize).filter(|bytes| !bytes.is_empty())

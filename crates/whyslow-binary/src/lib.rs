@@ -12,6 +12,7 @@ pub mod symbols;
 pub mod unwind;
 pub mod x86_64;
 
+pub use bytes::open_regular;
 pub use image::{Image, OpenError};
 #[cfg(target_arch = "x86_64")]
 pub use x86_64 as arch;

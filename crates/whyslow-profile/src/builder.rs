@@ -7,8 +7,9 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
-    Calls, Chunk, Clue, Frame, FrameId, HeapEntry, Id, Invalid, MemoryLevel, Meta, Module, ModuleId, Operand, Process,
-    ProcessId, Profile, Sample, Span, StackEnd, StackId, Stacks, Table, Thread, ThreadId, Tracing, Usage, Wait, WaitId,
+    Calls, Chunk, Clue, Collection, Frame, FrameId, HeapEntry, Id, Invalid, MemoryLevel, Meta, Module, ModuleId,
+    Operand, Process, ProcessId, Profile, Role, Sample, Span, StackEnd, StackId, Stacks, Table, Thread, ThreadId,
+    Tracing, Usage, Wait, WaitId,
 };
 
 /// Rows in one chunk, at most: reading then needs only a few megabytes beyond the profile itself.
@@ -86,6 +87,8 @@ pub struct Builder {
     spans: Vec<(ThreadId, Span)>,
     heap: Vec<HeapEntry>,
     memory: Vec<MemoryLevel>,
+    roles: Interned<Role>,
+    collections: Vec<Collection>,
     notes: Interned<String>,
 }
 
@@ -192,6 +195,16 @@ impl Builder {
         self.memory.push(level);
     }
 
+    /// Says that something is a runtime's.
+    pub fn role(&mut self, role: Role) {
+        self.roles.values.insert(role);
+    }
+
+    /// Adds a pause for garbage collection.
+    pub fn collection(&mut self, collection: Collection) {
+        self.collections.push(collection);
+    }
+
     /// The waits so far, in the order of their ids.
     pub fn waits(&self) -> impl ExactSizeIterator<Item = &Wait> {
         self.waits.values.iter()
@@ -252,6 +265,8 @@ impl Builder {
         in_chunks(&mut chunks, std::mem::take(&mut self.spans), Chunk::Spans);
         in_chunks(&mut chunks, std::mem::take(&mut self.heap), Chunk::Heap);
         in_chunks(&mut chunks, std::mem::take(&mut self.memory), Chunk::Memory);
+        in_chunks(&mut chunks, self.roles.take(), Chunk::Roles);
+        in_chunks(&mut chunks, std::mem::take(&mut self.collections), Chunk::Collections);
         chunks
     }
 

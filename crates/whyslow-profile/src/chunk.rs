@@ -1,8 +1,8 @@
 //! The pieces that a profile is built from.
 
 use crate::{
-    Calls, Clue, Frame, FrameId, HeapEntry, MemoryLevel, Meta, Module, ModuleId, Operand, Process, ProcessId, Progress,
-    Sample, SourceFile, Span, StackId, Symbols, Thread, ThreadId, Tracing, Usage, Wait,
+    Calls, Clue, Collection, Frame, FrameId, HeapEntry, MemoryLevel, Meta, Module, ModuleId, Operand, Process,
+    ProcessId, Progress, Role, Sample, SourceFile, Span, StackId, Symbols, Thread, ThreadId, Tracing, Usage, Wait,
 };
 
 /// An addition to a profile. It may refer only to what earlier chunks added.
@@ -46,6 +46,12 @@ pub enum Chunk {
     Tracing(Tracing),
     /// A module's symbols.
     Symbols(ModuleId, Box<Symbols>),
+    /// More symbols of generated code. Their ids go on from the module's earlier ones.
+    MoreSymbols(ModuleId, Box<Symbols>),
+    /// More things that are a runtime's.
+    Roles(Vec<Role>),
+    /// More pauses for garbage collection.
+    Collections(Vec<Collection>),
     /// Lines of source.
     Source(Vec<SourceFile>),
     /// Nothing follows.

@@ -90,6 +90,11 @@ impl Frame {
     /// Stands for the work of the library that records allocations and calls.
     pub const AGENT: &str = "[whyslow's agent]";
 
+    /// Stands for a runtime's code that finds the target of a virtual call.
+    pub const DISPATCH: &str = "[virtual call]";
+    /// Starts the name of the frame that ends the stack of a managed object. Its type and `]` follow.
+    pub const NEW: &str = "[new ";
+
     /// A frame that has only a name.
     pub fn named(function: &str, module: Option<ModuleId>) -> Self {
         Self::Named(Box::new(NamedFrame { function: function.to_owned(), module, ..NamedFrame::default() }))

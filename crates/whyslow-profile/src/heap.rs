@@ -27,7 +27,7 @@ impl HeapMode {
 pub struct HeapSite {
     /// The thread that allocated them.
     pub thread: ThreadId,
-    /// Its stack, down to the caller of the allocator.
+    /// Its stack, down to the caller of the allocator. That of a managed object ends in a frame that names its type.
     pub stack: StackId,
     /// They have at most 2 to this power bytes, and more than half as many.
     pub size_class: u8,
@@ -60,6 +60,13 @@ pub enum HeapFact {
     /// Of what it allocated in the stretch that starts at the entry's time, this was never freed.
     NeverFreed {
         /// The number of blocks.
+        blocks: u64,
+        /// Their bytes.
+        bytes: u64,
+    },
+    /// Of what it allocated in that stretch, this lived through a garbage collection.
+    Survived {
+        /// The number of objects.
         blocks: u64,
         /// Their bytes.
         bytes: u64,

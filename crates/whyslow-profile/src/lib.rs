@@ -13,6 +13,7 @@ mod filter;
 mod frames;
 mod heap;
 mod ids;
+mod managed;
 mod meta;
 mod names;
 mod operands;
@@ -36,6 +37,7 @@ pub use ids::{
     EventId, FileId, FrameId, FunctionId, Id, InstanceId, LocationId, ModuleId, NameId, ProcessId, SiteId, StackId,
     Table, ThreadId, WaitId,
 };
+pub use managed::{Collection, Duty, Pause, Role};
 pub use meta::{Cache, Event, Machine, MachineCost, Meta, Progress, Scope, Source, Unit};
 pub use names::{Name, Names, Site};
 pub use operands::Operand;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Calls, Chunk, Clue, Frame, FrameId, HeapEntry, HeapFact, Id, MemoryLevel, Meta, Module, ModuleId, Operand, Process,
-    ProcessId, Progress, Sample, Span, StackId, Stacks, Symbols, Table, Thread, ThreadId, Tracing, Usage, Wait, WaitId,
+    Calls, Chunk, Clue, Collection, Frame, FrameId, HeapEntry, HeapFact, Id, MemoryLevel, Meta, Module, ModuleId,
+    Operand, Process, ProcessId, Progress, Role, Sample, Span, StackId, Stacks, Symbols, Table, Thread, ThreadId,
+    Tracing, Usage, Wait, WaitId,
 };
 
 /// A chunk contradicts the profile that it was meant for.
@@ -55,6 +56,10 @@ pub struct Profile {
     pub tracing: Option<Tracing>,
     /// The traced calls.
     pub calls: Vec<Calls>,
+    /// What is a runtime's, and not the program's.
+    pub roles: Vec<Role>,
+    /// The pauses for garbage collection.
+    pub collections: Vec<Collection>,
     /// Symbols, for the modules that have been symbolised.
     pub symbols: BTreeMap<ModuleId, Symbols>,
     /// Source text, by path and line.
@@ -171,7 +176,9 @@ impl Profile {
                             .chain(sums.lifetimes)
                             .fold(0, u64::saturating_add),
                         HeapFact::AtPeak(bytes) => bytes,
-                        HeapFact::NeverFreed { blocks, bytes } => blocks.saturating_add(bytes),
+                        HeapFact::NeverFreed { blocks, bytes } | HeapFact::Survived { blocks, bytes } => {
+                            blocks.saturating_add(bytes)
+                        }
                     })?;
                 }
                 self.heap.extend(entries);
@@ -184,8 +191,36 @@ impl Profile {
                 self.memory.extend(levels);
             }
             Chunk::Symbols(module, symbols) => {
-                require(self.modules.has(module) && symbols.is_consistent(), "a symbol table is inconsistent")?;
+                require(
+                    self.modules.has(module) && symbols.follows(&Symbols::default()),
+                    "a symbol table is inconsistent",
+                )?;
                 self.symbols.insert(module, *symbols);
+            }
+            Chunk::MoreSymbols(module, more) => {
+                let follows = more.follows(self.symbols.get(&module).unwrap_or(&Symbols::default()));
+                require(self.modules.has(module) && follows, "a symbol table is inconsistent")?;
+                self.symbols.entry(module).or_default().append(*more);
+            }
+            Chunk::Roles(roles) => {
+                let known = |role: &Role| match *role {
+                    Role::Module(module) | Role::Library(module, _) => self.modules.has(module),
+                    Role::Thread(thread, _) => self.threads.has(thread),
+                };
+                require(roles.iter().all(known), "a role has an unknown module or thread")?;
+                self.roles.extend(roles);
+            }
+            Chunk::Collections(all) => {
+                for Collection { process, pause } in &all {
+                    require(self.processes.has(*process), "a collection has an unknown process")?;
+                    self.count(
+                        [pause.before, pause.after, pause.promoted]
+                            .into_iter()
+                            .flatten()
+                            .fold(pause.length, u64::saturating_add),
+                    )?;
+                }
+                self.collections.extend(all);
             }
             Chunk::Source(files) => {
                 for file in files {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FileId, FunctionId, InstanceId, LocationId, Table};
+use crate::{FileId, FunctionId, Id, InstanceId, LocationId, Table};
 
 /// How much a module could tell about its code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,18 +110,33 @@ impl Symbols {
         std::iter::successors(Some(&self.locations[location]), |inner| Some(&self.locations[inner.inlined_at?]))
     }
 
-    pub(crate) fn is_consistent(&self) -> bool {
-        let has_file = |file: Option<FileId>| file.is_none_or(|file| self.files.has(file));
+    /// Whether every id is valid, given that the tables go on from those of `earlier`.
+    pub(crate) fn follows(&self, earlier: &Self) -> bool {
+        let has_file = |file: Option<FileId>| file.is_none_or(|it| it.index() < earlier.files.len() + self.files.len());
+        let has_function = |it: FunctionId| it.index() < earlier.functions.len() + self.functions.len();
         self.functions.values().all(|function| has_file(function.file))
             && self.locations.iter().all(|(id, location)| {
-                self.functions.has(location.function)
+                has_function(location.function)
                     && has_file(location.file)
-                    && location.instance.is_none_or(|instance| self.instances.has(instance))
-                    && location.inlined_at.is_none_or(|outer| outer < id)
+                    && location.instance.is_none_or(|it| it.index() < earlier.instances.len() + self.instances.len())
+                    && location.inlined_at.is_none_or(|outer| outer.index() < earlier.locations.len() + id.index())
             })
-            && self.ranges.iter().all(|range| self.locations.has(range.location))
+            && self.ranges.iter().all(|range| range.location.index() < earlier.locations.len() + self.locations.len())
             && self.ranges.is_sorted_by_key(|range| range.start)
-            && self.code.iter().all(|code| self.functions.has(code.function))
+            && self.code.iter().all(|code| has_function(code.function))
+    }
+
+    /// Adds symbols that follow these.
+    pub(crate) fn append(&mut self, more: Self) {
+        self.detail = more.detail;
+        self.files.extend(more.files.values().cloned());
+        self.functions.extend(more.functions.values().cloned());
+        self.instances.extend(more.instances.values().cloned());
+        self.locations.extend(more.locations.values().copied());
+        self.ranges.extend(more.ranges);
+        self.ranges.sort_by_key(|range| range.start);
+        self.code.extend(more.code);
+        self.code.sort_by_key(|code| code.start);
     }
 }
 

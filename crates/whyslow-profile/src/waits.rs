@@ -40,6 +40,12 @@ pub enum Shape {
     Parked,
     /// Like none of those.
     Other,
+    /// A managed runtime says that it is a lock. The wait's object is its name.
+    Lock,
+    /// A managed runtime says that it is a condition, a latch or a queue.
+    Signal,
+    /// A managed runtime holds the thread for its own reasons, such as a collection.
+    Runtime,
 }
 
 /// A wait on a word of memory.

@@ -16,6 +16,7 @@ mod options;
 mod output;
 mod perf;
 mod proc;
+mod runtimes;
 mod sampler;
 mod session;
 mod shield;

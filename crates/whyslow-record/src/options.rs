@@ -32,10 +32,12 @@ pub struct Options {
     pub rate: Option<u32>,
     /// Copy each stack whole, by stopping its thread.
     pub deep_stacks: bool,
-    /// Record allocations too, by injecting the agent into a launched target.
+    /// Record allocations too, by injecting the agent.
     pub heap: Option<HeapMode>,
     /// Count and time the calls of the functions that match these globs, likewise.
     pub trace: Vec<String>,
+    /// On attaching, have a managed runtime compile its code again with full line tables.
+    pub recompile: bool,
     /// Save the source lines that the samples refer to.
     pub source: bool,
     /// Looks up what was measured on a machine earlier. It must be quick: the target waits for it.

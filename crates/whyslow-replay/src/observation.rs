@@ -176,6 +176,8 @@ pub enum What {
     Heap(Box<Heap>),
     /// The tracer has told something.
     Traced(Box<Traced>),
+    /// A managed runtime has told something.
+    Runtime(Box<whyslow_runtimes::News>),
     /// The kernel has counted this much for the process.
     Usage(Counts),
     /// The target can use this many cores.

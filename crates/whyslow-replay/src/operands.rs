@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use whyslow_binary::arch::{Outline, Probe, Probes};
-use whyslow_binary::unwind::StackCopy;
-use whyslow_profile::{Builder, ModuleId, Nanos, Operand, ThreadId};
+use whyslow_binary::unwind::{Registers, StackCopy};
+use whyslow_profile::{Builder, Code, ModuleId, Nanos, Operand, ThreadId};
 
 use crate::Capture;
 use crate::space::{Region, Space};
@@ -29,14 +29,51 @@ struct Place {
 #[derive(Default)]
 struct Outlines(FxHashMap<(ModuleId, u64), Outline>);
 
-impl Outlines {
-    /// Calls `read` with the outline, code and start of the function at `address`.
-    fn with<T>(&mut self, region: &Region, address: u64, read: impl FnOnce(&Outline, &[u8], u64) -> T) -> Option<T> {
+/// One function's instructions.
+#[derive(Clone, Copy)]
+struct Body<'a> {
+    module: ModuleId,
+    /// What to add to an address of the module to get the process's.
+    bias: u64,
+    start: u64,
+    code: &'a [u8],
+}
+
+impl<'a> Body<'a> {
+    fn at(region: &'a Region, address: u64) -> Option<Self> {
         let table = region.table.as_ref()?;
         let bounds = table.function(address).filter(|bounds| bounds.end - bounds.start <= LONGEST_FUNCTION)?;
-        let code = table.image().bytes_at(&bounds)?;
-        let outline = self.0.entry((region.module, bounds.start)).or_insert_with(|| Outline::new(code, bounds.start));
-        Some(read(outline, code, bounds.start))
+        Some(Self {
+            module: region.module,
+            bias: region.bias,
+            start: bounds.start,
+            code: table.image().bytes_at(&bounds)?,
+        })
+    }
+}
+
+impl Outlines {
+    fn of(&mut self, body: Body<'_>) -> &Outline {
+        self.0.entry((body.module, body.start)).or_insert_with(|| Outline::new(body.code, body.start))
+    }
+}
+
+/// The thread and time of a sample, and its registers.
+struct Moment(ThreadId, Nanos, Registers);
+
+#[derive(Default)]
+struct Allowances(FxHashMap<(ModuleId, u64, ThreadId), u32>);
+
+impl Allowances {
+    fn keep(&mut self, builder: &mut Builder, probe: &Probe, (module, bias): (ModuleId, u64), moment: &Moment) {
+        let &Moment(thread, time, ref registers) = moment;
+        let kept = self.0.entry((module, probe.instruction, thread)).or_default();
+        let address = (*kept < MOST_KEPT).then(|| probe.address(registers, bias)).flatten();
+        if let Some(address) = address.filter(|address| USER_ADDRESSES.contains(address)) {
+            *kept += 1;
+            let (bytes, stores) = (probe.access.bytes.min(64) as u8, probe.access.stores);
+            builder.operand(Operand { instruction: (module, probe.instruction), thread, time, address, bytes, stores });
+        }
     }
 }
 
@@ -45,47 +82,59 @@ pub(crate) struct Operands {
     outlines: Outlines,
     places: FxHashMap<(ModuleId, u64), Place>,
     calls: FxHashMap<(ModuleId, u64), Option<Probe>>,
-    kept: FxHashMap<(ModuleId, u64, ThreadId), u32>,
+    kept: Allowances,
 }
 
 impl Operands {
-    /// Adds what the instruction that a sample waited for used, and what one of the next will use, in turn.
+    /// Adds what the instruction that a sample waited for used, and what one of the next will use, in turn. Says whether
+    /// the sample is at a function's entry.
+    fn study<'a>(
+        &mut self,
+        builder: &mut Builder,
+        (module, bias): (ModuleId, u64),
+        body: impl FnOnce() -> Option<Body<'a>>,
+        moment: &Moment,
+    ) -> bool {
+        let address = moment.2.pc().wrapping_sub(bias);
+        let place = self.places.entry((module, address)).or_default();
+        place.samples = place.samples.wrapping_add(1);
+        if let Some(body) = (place.samples == FIRST_STUDIED).then(body).flatten() {
+            (place.probes, place.is_entry) = (self.outlines.of(body).probes(body.code, address), body.start == address);
+        }
+        let Probes { behind, ahead } = &place.probes;
+        let turn = ahead.get(place.samples as usize % ahead.len().max(1));
+        behind.iter().chain(turn).for_each(|probe| self.kept.keep(builder, probe, (module, bias), moment));
+        place.is_entry
+    }
+
+    /// Studies a sample in code from a file.
     pub(crate) fn add(&mut self, builder: &mut Builder, space: &Space, capture: &Capture, at: (ThreadId, Nanos)) {
         let Some(registers) = capture.registers.filter(|_| !capture.in_kernel) else { return };
         let Some(region) = space.region(registers.pc()).filter(|region| !region.is_agent) else { return };
-        let address = region.relative(registers.pc());
-        let place = self.places.entry((region.module, address)).or_default();
-        place.samples = place.samples.wrapping_add(1);
-        if place.samples == FIRST_STUDIED {
-            self.outlines.with(region, address, |outline, code, start| {
-                (place.probes, place.is_entry) = (outline.probes(code, address), start == address);
-            });
-        }
-        let mut keep = |probe: &Probe, region: &Region| {
-            let (thread, time) = at;
-            let kept = self.kept.entry((region.module, probe.instruction, thread)).or_default();
-            let address = (*kept < MOST_KEPT).then(|| probe.address(&registers, region.bias)).flatten();
-            if let Some(address) = address.filter(|address| USER_ADDRESSES.contains(address)) {
-                *kept += 1;
-                let (bytes, stores) = (probe.access.bytes.min(64) as u8, probe.access.stores);
-                let instruction = (region.module, probe.instruction);
-                builder.operand(Operand { instruction, thread, time, address, bytes, stores });
-            }
-        };
-        let Probes { behind, ahead } = &place.probes;
-        let turn = ahead.get(place.samples as usize % ahead.len().max(1));
-        behind.iter().chain(turn).for_each(|probe| keep(probe, region));
-
-        if place.is_entry
+        let (moment, body) = (Moment(at.0, at.1, registers), || Body::at(region, region.relative(registers.pc())));
+        if self.study(builder, (region.module, region.bias), body, &moment)
             && let Some(back) = StackCopy::word(&capture.memory, registers.sp())
             && let Some(caller) = space.region(back)
         {
             let back = caller.relative(back);
             let probe = self.calls.entry((caller.module, back)).or_insert_with(|| {
-                self.outlines.with(caller, back, |outline, code, _| outline.call_probe(code, back)).flatten()
+                Body::at(caller, back).and_then(|body| self.outlines.of(body).call_probe(body.code, back))
             });
-            probe.iter().for_each(|probe| keep(probe, caller));
+            probe.iter().for_each(|probe| self.kept.keep(builder, probe, (caller.module, caller.bias), &moment));
         }
+    }
+
+    /// Studies a sample at an address of generated code.
+    pub(crate) fn add_generated(
+        &mut self,
+        builder: &mut Builder,
+        (module, code, address): (ModuleId, &Code, u64),
+        capture: &Capture,
+        at: (ThreadId, Nanos),
+    ) {
+        let Some(registers) = capture.registers.filter(|_| !capture.in_kernel) else { return };
+        let body = Body { module, bias: registers.pc().wrapping_sub(address), start: code.start, code: &code.bytes };
+        self.study(builder, (module, body.bias), || Some(body), &Moment(at.0, at.1, registers));
     }
 
     /// How many addresses it remembers.
@@ -95,6 +144,6 @@ impl Operands {
 
     /// Gives every instruction a new allowance.
     pub(crate) fn flush(&mut self) {
-        self.kept.clear();
+        self.kept.0.clear();
     }
 }

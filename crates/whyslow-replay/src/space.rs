@@ -54,6 +54,10 @@ impl Space {
         region.table.as_ref()?.image().contains(relative).then_some((region.module, relative))
     }
 
+    pub(crate) fn modules(&self) -> Vec<ModuleId> {
+        self.0.iter().map(|region| region.module).collect()
+    }
+
     pub(crate) fn region(&self, address: u64) -> Option<&Region> {
         let region = self.0.get(self.0.partition_point(|region| region.addresses.end <= address))?;
         region.addresses.contains(&address).then_some(region)

@@ -1,12 +1,15 @@
 //! From a capture to a stack of the model.
 
 use rustc_hash::FxHashMap;
-use whyslow_binary::unwind::{Cursor, Exit};
+use whyslow_binary::unwind::{Cursor, Exit, Place};
 use whyslow_profile::{Builder, Frame, FrameId, ModuleId, StackEnd, StackId};
+
+use whyslow_runtimes::Caller;
 
 use crate::Capture;
 use crate::images::{self, Images};
 use crate::space::{Region, Space};
+use crate::tasks::LiveProcess;
 
 /// An 8 MB stack of 64-byte frames. Only a loop through signal frames could go further.
 const MAX_FRAMES: usize = 1 << 17;
@@ -21,6 +24,8 @@ pub(crate) struct Walker {
     kernel: Option<ModuleId>,
     /// The return address that each of the tracer's stubs stands for.
     pub(crate) stubs: FxHashMap<u64, u64>,
+    /// The innermost frame of the last stack, if a runtime gave it: its address in the catalog.
+    pub(crate) generated_leaf: Option<u64>,
     /// Where each frame's function starts.
     functions: FxHashMap<FrameId, Option<(ModuleId, u64)>>,
 }
@@ -29,10 +34,28 @@ fn frame(builder: &mut Builder, region: &Region, address: u64) -> FrameId {
     builder.frame(Frame::Code { module: region.module, address: region.relative(address) })
 }
 
+fn leave(cursor: &mut Cursor<'_>, caller: Caller, place: Place<'_>, space: &Space) -> Result<(), StackEnd> {
+    match caller {
+        Caller::Known(registers) => cursor.step_to(registers, false),
+        Caller::Guessed(registers) => cursor.step_to(registers, true),
+        Caller::Native => cursor.step(place, &cursor.exit(place), space),
+        Caller::Lost => Err(StackEnd::Cut),
+    }
+}
+
 impl Walker {
     /// The user part of a capture's stack.
-    pub(crate) fn user_stack(&mut self, builder: &mut Builder, space: &Space, capture: &Capture) -> StackId {
+    pub(crate) fn user_stack(
+        &mut self,
+        builder: &mut Builder,
+        process: &LiveProcess,
+        capture: &Capture,
+        clock: u64,
+    ) -> StackId {
+        let space = &process.space;
+        let mut runtime = process.managed.as_ref().map(|managed| (managed.module, managed.started.frames.lock()));
         self.frames.clear();
+        self.generated_leaf = None;
         let mut is_agents_work = false;
         let end = match (capture.registers, capture.address) {
             (Some(registers), _) => {
@@ -54,6 +77,19 @@ impl Walker {
                     }
                     was_stub = false;
                     let place = region.place(address);
+                    if let Some((module, frames)) = runtime.as_mut().filter(|_| region.table.is_none())
+                        && let Some(step) = frames.step(&cursor, self.frames.len(), clock)
+                    {
+                        self.generated_leaf = self.generated_leaf.or(step.address.filter(|_| self.frames.is_empty()));
+                        self.frames.extend(
+                            step.address.map(|address| builder.frame(Frame::Code { module: *module, address })),
+                        );
+                        was_in_agent = false;
+                        match leave(&mut cursor, step.caller, place, space) {
+                            Ok(()) => continue,
+                            Err(end) => break end,
+                        }
+                    }
                     let (frame, exit) =
                         (self.known.entry((region.module, region.relative(address), cursor.is_in_call())))
                             .or_insert_with(|| (frame(builder, region, address), cursor.exit(place)));

@@ -7,6 +7,7 @@ use whyslow_profile::{Builder, Nanos, Process, ProcessId, Thread, ThreadId};
 use crate::kernel_time::KernelTime;
 use crate::life::Life;
 use crate::live::Mover;
+use crate::replay::Managed;
 use crate::space::Space;
 
 /// A thread's last switch, and samples of its teardown, come after its exit record, but not this long after.
@@ -15,6 +16,7 @@ const AFTERLIFE: Nanos = 1_000_000_000;
 pub(crate) struct LiveProcess {
     id: ProcessId,
     pub(crate) space: Space,
+    pub(crate) managed: Option<Managed>,
     /// In a pid namespace of its own: our tid for each of its tids.
     pub(crate) outer_tids: FxHashMap<u32, u32>,
 }
@@ -25,6 +27,8 @@ pub(crate) struct LiveThread {
     pub(crate) exited: Option<Nanos>,
     pub(crate) kernel_time: KernelTime,
     pub(crate) life: Life,
+    /// Whether a runtime has named it. The kernel has only 15 bytes of that name.
+    pub(crate) has_full_name: bool,
 }
 
 #[derive(Default)]
@@ -48,6 +52,7 @@ impl Tasks {
         let process = self.processes.entry(task.pid).or_insert_with(|| LiveProcess {
             id: builder.process(Process { pid: task.pid, parent: None, name: String::new() }),
             space: Space::default(),
+            managed: None,
             outer_tids: FxHashMap::default(),
         });
         let thread = self.threads.entry(task.tid).or_insert_with(|| {
@@ -58,6 +63,7 @@ impl Tasks {
                 exited: None,
                 kernel_time: KernelTime::default(),
                 life: Life::new(time),
+                has_full_name: false,
             }
         });
         (thread, process)
@@ -65,6 +71,19 @@ impl Tasks {
 
     pub(crate) fn is_alive(&self, task: Task) -> bool {
         self.threads.get(&task.tid).is_some_and(|thread| thread.exited.is_none() && thread.pid == task.pid)
+    }
+
+    /// A thread that lives, or has just ended.
+    pub(crate) fn known(&self, task: Task) -> Option<ThreadId> {
+        self.threads.get(&task.tid).filter(|thread| thread.pid == task.pid).map(|thread| thread.id)
+    }
+
+    pub(crate) fn managed(&mut self, pid: u32) -> Option<&mut Managed> {
+        self.processes.get_mut(&pid)?.managed.as_mut()
+    }
+
+    pub(crate) fn all_managed(&self) -> impl Iterator<Item = &Managed> {
+        self.processes.values().filter_map(|process| process.managed.as_ref())
     }
 
     /// The living thread that process `pid` knows as `tid`.
@@ -82,7 +101,7 @@ impl Tasks {
             let id =
                 builder.process(Process { pid: task.pid, parent: parent.map(|parent| parent.id), name: text(name) });
             let space = parent.map(|parent| parent.space.clone()).unwrap_or_default();
-            self.processes.insert(task.pid, LiveProcess { id, space, outer_tids: FxHashMap::default() });
+            self.processes.insert(task.pid, LiveProcess { id, space, managed: None, outer_tids: FxHashMap::default() });
         }
         let id = self.get(builder, task, time).0.id;
         builder.edit_thread(id).name = text(name);
@@ -93,8 +112,10 @@ impl Tasks {
     }
 
     pub(crate) fn rename(&mut self, builder: &mut Builder, task: Task, name: &[u8], time: Nanos) {
-        let id = self.get(builder, task, time).0.id;
-        builder.edit_thread(id).name = text(name);
+        let thread = self.get(builder, task, time).0;
+        if !thread.has_full_name {
+            builder.edit_thread(thread.id).name = text(name);
+        }
     }
 
     pub(crate) fn exec(&mut self, builder: &mut Builder, task: Task, name: &[u8], time: Nanos) {
@@ -102,9 +123,10 @@ impl Tasks {
         if !self.is_alive(task) {
             self.threads.remove(&task.tid);
         }
+        self.get(builder, task, time).0.has_full_name = false;
         self.rename(builder, task, name, time);
         let process = self.get(builder, task, time).1;
-        process.space = Space::default();
+        (process.space, process.managed) = (Space::default(), None);
         builder.edit_process(process.id).name = text(name);
     }
 

@@ -22,6 +22,8 @@ function evidence({ run, state }: Props, finding: Finding): [string, State] {
     case "cores":
     case "threads":
       return ["See the threads", { ...there, view: "threads" }];
+    case "gc":
+      return ["See the pauses", { ...base, view: "gc" }];
     case "deadlocks":
       return ["See the threads' stacks", { ...base, view: "locks" }];
     default:

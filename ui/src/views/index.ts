@@ -5,6 +5,7 @@ import { Calls } from "./calls";
 import { Changes } from "./changes";
 import { Findings } from "./findings";
 import { Flame } from "./flame";
+import { Gc } from "./gc";
 import { Heap, Hotspots, Locks, Stalls, Threads, Waits } from "./lists";
 import { Source } from "./source";
 import { Callers, CallTree } from "./trees";
@@ -30,6 +31,7 @@ export const VIEWS: View[] = [
   { id: "locks", title: "Locks", show: Locks, searches: true },
   { id: "stalls", title: "Stalls", show: Stalls, searches: true },
   { id: "heap", title: "Heap", show: Heap, searches: true },
+  { id: "gc", title: "GC", show: Gc, searches: true },
   { id: "calls", title: "Calls", show: Calls, searches: true },
   { id: "changes", title: "Changes", show: Changes, searches: true },
 ];

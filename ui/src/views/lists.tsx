@@ -9,7 +9,7 @@ import { type Column, numbers, Table } from "../table";
 import { snap } from "../timeline";
 import type { Deadlock, HeapRow, Lock, Place, Stall, ThreadRow, Wait } from "../types";
 
-function placeColumns<R extends Place>(state: State, title = "function"): Column<R>[] {
+export function placeColumns<R extends Place>(state: State, title = "function"): Column<R>[] {
   return [
     { title, value: (row) => row.function, show: (row) => <Name state={state} name={row.function} /> },
     { title: "where", value: where, show: (row) => <Where state={state} place={row} />, width: 220 },
@@ -167,11 +167,12 @@ export function Stalls(props: Props): JSX.Element {
     return { view: "flame", weight: "wall", range, tids: [row.tid], search: "", zoom: [] };
   };
   const at = (row: Stall): JSX.Element => <a href={link({ ...state, ...inside(row) })}>{time(row.start_ns)}</a>;
+  const detail = (row: Stall): string | null => row.reason ?? row.generation;
   const columns: Column<Stall>[] = [
     numbers("stalled", (row) => row.duration_ns, time),
     { ...numbers<Stall>("at", (row) => row.start_ns, time), show: at },
     numbers("usually", (row) => row.usual_ns, time),
-    { title: "cause", value: (row) => `${row.cause}${row.reason ? ` (${row.reason})` : ""}`, width: 140 },
+    { title: "cause", value: (row) => `${row.cause}${detail(row) ? ` (${detail(row)})` : ""}`, width: 140 },
     ...placeColumns<Stall>({ ...state, weight: "wall" }),
     { title: "thread", value: (row) => `${row.thread} ${row.tid}`, width: 190 },
   ];

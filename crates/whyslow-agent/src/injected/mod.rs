@@ -4,6 +4,7 @@
 
 mod cfi;
 mod hooks;
+mod jvm;
 mod loaded;
 mod next;
 mod process;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use whyslow_binary::arch;
 use whyslow_binary::instruction::{Core, Flow, Kind};
-use whyslow_profile::{Basis, Code, Frame, FrameId, FunctionId, ModuleId, Profile, Sample, StackId, Table};
+use whyslow_profile::{Basis, Code, Frame, FrameId, FunctionId, ModuleId, ModuleKind, Profile, Sample, StackId, Table};
 
 use super::addresses::Addresses;
 use super::listing::Listing;
@@ -50,12 +50,19 @@ pub(crate) struct Evidence<'a> {
     pub(crate) dispatches: Vec<At>,
 }
 
+/// A function, and for generated code the start of one compilation of it.
+type Key = (ModuleId, FunctionId, u64);
+
+fn key(profile: &Profile, module: ModuleId, piece: &Code) -> Key {
+    (module, piece.function, if profile.modules[module].kind == ModuleKind::Anonymous { piece.start } else { 0 })
+}
+
 /// The function whose saved code a frame may be in.
-fn function(profile: &Profile, frame: &Frame) -> Option<(ModuleId, FunctionId)> {
+fn function(profile: &Profile, frame: &Frame) -> Option<Key> {
     let &Frame::Code { module, address } = frame else { return None };
     let code = &profile.symbols.get(&module)?.code;
     let piece = code[..code.partition_point(|code| code.start <= address)].last()?;
-    (address - piece.start < piece.bytes.len() as u64).then_some((module, piece.function))
+    (address - piece.start < piece.bytes.len() as u64).then(|| key(profile, module, piece))
 }
 
 /// The functions that have at least `least` of the weight, in themselves and in their direct callees.
@@ -66,19 +73,20 @@ fn listings<'a>(profile: &'a Profile, core: &Core, weights: &Table<StackId, [u64
             *heat.entry(function).or_insert(0u64) += weights[0] / 2 + weights[1] / 2;
         }
     }
-    let mut pieces: BTreeMap<(ModuleId, FunctionId), Vec<&Code>> = BTreeMap::new();
+    let mut pieces: BTreeMap<Key, Vec<&Code>> = BTreeMap::new();
     for (&module, symbols) in &profile.symbols {
-        let is_hot = |code: &&Code| heat.get(&(module, code.function)).is_some_and(|&half| half >= least / 2);
+        let is_hot = |code: &&Code| heat.get(&key(profile, module, code)).is_some_and(|&half| half >= least / 2);
         for code in symbols.code.iter().filter(|code| !code.bytes.is_empty()).filter(is_hot) {
-            pieces.entry((module, code.function)).or_default().push(code);
+            pieces.entry(key(profile, module, code)).or_default().push(code);
         }
     }
-    pieces.into_iter().map(|((module, _), pieces)| Listing::new(module, pieces, core)).collect()
+    pieces.into_iter().map(|((module, ..), pieces)| Listing::new(module, pieces, core)).collect()
 }
 
 fn locate(profile: &Profile, listings: &[Listing<'_>], frame: &Frame) -> Option<At> {
     let &Frame::Code { address, .. } = frame else { return None };
-    let listing = listings.binary_search_by_key(&function(profile, frame)?, |it| (it.module, it.function)).ok()?;
+    let listing =
+        listings.binary_search_by_key(&function(profile, frame)?, |it| key(profile, it.module, it.pieces[0])).ok()?;
     Some((listing, listings[listing].at(address)?))
 }
 

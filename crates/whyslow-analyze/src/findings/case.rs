@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyslow_profile::{Frame, ModuleKind, NameId, SiteId, StackId, Table};
+use whyslow_profile::{Frame, ModuleKind, NameId, Sample, SiteId, StackId, Table};
 
 use super::Kind;
 use super::culprits::Culprits;
@@ -68,11 +68,17 @@ impl<'a, 'p> Case<'a, 'p> {
         let mut shares = analysis.costs.map(|cost| if timeline.is_known { 0.0 } else { analysis.share(cost.weight) });
         if timeline.is_known {
             let worths: Vec<f64> = timeline.bins().map(|bin| timeline.worth(bin)).collect();
-            for sample in analysis.samples().filter(|sample| sample.event == analysis.event) {
+            // A runtime's threads hold the program up only in pauses, which are a finding of their own.
+            let counts = |sample: &&Sample| {
+                let is_paused = analysis.pauses.is_paused(analysis.profile.threads[sample.thread].process, sample.time);
+                sample.event == analysis.event && analysis.is_programs(sample.thread) && !is_paused
+            };
+            for sample in analysis.samples().filter(counts) {
                 shares[sample.stack] += sample.weight as f64 * worths[timeline.bin(sample.time)];
             }
             // Samples and states are measured apart, and an event need not be time at all.
-            let scale = (1.0 - timeline.idle_share()) / shares.values().sum::<f64>().max(f64::MIN_POSITIVE);
+            let scale = (1.0 - timeline.idle_share() - timeline.paused_share()).max(0.0)
+                / shares.values().sum::<f64>().max(f64::MIN_POSITIVE);
             shares = shares.map(|share| share * scale);
         }
         Self {

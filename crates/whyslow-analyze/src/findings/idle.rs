@@ -89,7 +89,7 @@ fn by_importance(analysis: &Analysis<'_>) -> Vec<ThreadId> {
         let is_first = thread.tid == profile.processes[thread.process].pid;
         std::cmp::Reverse(running.saturating_mul(if is_first { FIRST_THREAD } else { 1 }))
     };
-    let mut threads: Vec<ThreadId> = analysis.threads().collect();
+    let mut threads: Vec<ThreadId> = analysis.program_threads().collect();
     threads.sort_by_cached_key(importance);
     threads.truncate(MOST_THREADS);
     threads

@@ -5,6 +5,7 @@
 
 mod case;
 mod culprits;
+mod garbage;
 mod idle;
 mod language;
 mod phases;
@@ -53,6 +54,7 @@ pub enum Kind {
     Paging,
     Leak,
     Stall,
+    GcPause,
 }
 
 impl Kind {
@@ -80,6 +82,7 @@ impl Kind {
             Self::AllocationChurn => ("Allocation churn", "tree"),
             Self::Paging => ("Waiting for pages from disk", "waits"),
             Self::Leak => ("Memory that is never freed", "heap"),
+            Self::GcPause => ("Pauses for garbage collection", "gc"),
             Self::Stall => ("A loop that freezes", "stalls"),
         }
     }

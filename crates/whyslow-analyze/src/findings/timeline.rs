@@ -1,4 +1,4 @@
-//! How many threads ran, and how many wanted to, at each moment.
+//! How many of the program's threads ran, and how many wanted to, at each moment.
 
 use std::ops::Range;
 
@@ -50,6 +50,8 @@ pub(super) struct Timeline {
     pub(super) running: Vec<f64>,
     /// Those, and the threads that wait for one.
     pub(super) demand: Vec<f64>,
+    /// The part of each bin in which a collector had stopped the program.
+    paused: Vec<f64>,
     /// The cores that the target could use.
     pub(super) cores: f64,
     /// Whether threads' states were recorded at all.
@@ -66,16 +68,20 @@ impl Timeline {
             width: length.div_ceil(MOST_BINS).max(FINEST),
             running: Vec::new(),
             demand: Vec::new(),
+            paused: Vec::new(),
             cores: analysis.usable_cores().unwrap_or(1.0).max(f64::MIN_POSITIVE),
             is_known: analysis.profile.spans.values().any(|spans| !spans.is_empty()),
         };
         let (mut running, mut demand) = (timeline.level(), timeline.level());
-        for (span, _) in analysis.threads().flat_map(|thread| analysis.waiting().spans(thread, times.clone())) {
+        for (span, _) in analysis.program_threads().flat_map(|thread| analysis.waiting().spans(thread, times.clone())) {
             running.add(span.running_times(), span.running);
             demand.add(span.running_times(), span.running);
             demand.add(span.runnable_times(), span.runnable);
         }
         (timeline.running, timeline.demand) = (running.finish(), demand.finish());
+        let mut paused = timeline.level();
+        analysis.collections().iter().for_each(|it| paused.add(it.pause.times(), it.pause.length));
+        timeline.paused = paused.finish();
         timeline
     }
 
@@ -107,11 +113,16 @@ impl Timeline {
 
     /// The part of a bin in which no thread wanted to run.
     pub(super) fn idle(&self, bin: usize) -> f64 {
-        if self.is_known { (1.0 - self.demand[bin]).max(0.0) } else { 0.0 }
+        if self.is_known { (1.0 - self.demand[bin].max(self.paused[bin])).max(0.0) } else { 0.0 }
     }
 
     pub(super) fn idle_share(&self) -> f64 {
         self.mean(|bin| self.idle(bin))
+    }
+
+    /// The share of the run in which pauses held everything up. One process's pause is no loss while another runs.
+    pub(super) fn paused_share(&self) -> f64 {
+        self.mean(|bin| self.paused[bin].min(1.0) / self.demand[bin].max(1.0))
     }
 
     /// The share of the run that a nanosecond of CPU time in this bin stands for. Threads that run at once split it.

@@ -24,7 +24,7 @@ pub(super) enum Work {
 const PATTERNS: [(Work, &str); 8] = [
     (
         Work::Allocating,
-        r"^(_*(GI_)?_*(libc_|int_|je_|rjem_|mi_|tc_)?(malloc|calloc|realloc|memalign|posix_memalign|aligned_alloc|mallocx|sysmalloc|zalloc)$|operator new|(__rustc::)?__(rust|rdl)_(alloc|realloc)|alloc::raw_vec::.*(grow|allocate_in)|alloc::alloc::(alloc|realloc|exchange_malloc))",
+        r"^(_*(GI_)?_*(libc_|int_|je_|rjem_|mi_|tc_)?(malloc|calloc|realloc|memalign|posix_memalign|aligned_alloc|mallocx|sysmalloc|zalloc)$|operator new|(__rustc::)?__(rust|rdl)_(alloc|realloc)|alloc::raw_vec::.*(grow|allocate_in)|alloc::alloc::(alloc|realloc|exchange_malloc)|MemAllocator::|\[VM stub (fast_)?(new_|multianewarray)|java\.lang\.Runtime\.gc$)",
     ),
     (
         Work::Freeing,
@@ -40,11 +40,11 @@ const PATTERNS: [(Work, &str); 8] = [
     ),
     (
         Work::Formatting,
-        r"^_*(GI_)?_*v?(sn|s|f|as|d)?printf|^(core|alloc)::fmt::|as core::fmt::|as alloc::string::(Spec)?ToString|std::(__cxx11::|__1::)?(num_put|basic_o?stringstream|to_string|v?format|basic_ostream|ostream::|ios_base|locale|basic_ios)|^fmt::v\d+::",
+        r"^_*(GI_)?_*v?(sn|s|f|as|d)?printf|^(core|alloc)::fmt::|as core::fmt::|as alloc::string::(Spec)?ToString|std::(__cxx11::|__1::)?(num_put|basic_o?stringstream|to_string|v?format|basic_ostream|ostream::|ios_base|locale|basic_ios)|^fmt::v\d+::|^java\.(util\.Formatter|text\.\w+Format)\b",
     ),
     (
         Work::Hashing,
-        r"^core::hash::|as core::hash::|^std::(hash::|_Hash_bytes|hash<)|^hashbrown::|std::(_Hashtable|__detail::_Map_base|__1::__hash_table)<",
+        r"^core::hash::|as core::hash::|^std::(hash::|_Hash_bytes|hash<)|^hashbrown::|^java\.util\.(concurrent\.)?\w*HashMap\.|std::(_Hashtable|__detail::_Map_base|__1::__hash_table)<",
     ),
     (Work::Copying, r"^_*(mem(cpy|move|pcpy)|strcpy|stpcpy|strdup)|as core::clone::Clone>::clone$"),
     (Work::Dispatch, r"@plt$|^__tls_get_addr|^__dynamic_cast|^_dl_runtime_resolve"),

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 use whyslow_profile::{Id, Nanos, Table, ThreadId};
 
-use crate::views::{calls, footprint, stalls};
+use crate::views::{calls, footprint, gc, stalls};
 use crate::{Analysis, Reason, bare_name, units};
 
 /// The busiest threads get a lane, up to this many.
@@ -95,6 +95,16 @@ impl Lanes {
     }
 }
 
+fn pause_marks(analysis: &Analysis<'_>) -> Marks {
+    let mark = |row: gc::Row| Mark {
+        from_ns: row.start_ns,
+        to_ns: row.start_ns.saturating_add(row.pause_ns),
+        tid: None,
+        text: format!("{} {}", units::time(row.pause_ns), row.generation),
+    };
+    Marks { title: "GC pauses", marks: gc::rows(analysis).into_iter().take(MOST_MARKS).map(mark).collect() }
+}
+
 fn stall_marks(analysis: &Analysis<'_>) -> Marks {
     let mark = |row: stalls::Row| Mark {
         from_ns: row.start_ns,
@@ -139,7 +149,7 @@ pub fn lanes(analysis: &Analysis<'_>) -> Lanes {
         busy_cores: vec![0.0; buckets],
         queued_threads: vec![0.0; buckets],
         live_bytes: Vec::new(),
-        marks: [stall_marks(analysis), call_marks(analysis)]
+        marks: [pause_marks(analysis), stall_marks(analysis), call_marks(analysis)]
             .into_iter()
             .filter(|lane| !lane.marks.is_empty())
             .collect(),

@@ -4,7 +4,7 @@ use ts_rs::TS;
 
 use super::{Label, Lanes, Run, Thread, Weighting, lanes};
 use crate::findings;
-use crate::views::{annotate, calls, deadlocks, heap, locks, stalls, threads, waits};
+use crate::views::{annotate, calls, deadlocks, gc, heap, locks, stalls, threads, waits};
 
 #[test]
 fn the_page_has_these_types() {
@@ -51,6 +51,7 @@ fn the_page_has_these_types() {
         calls::Row,
         calls::SlowCall,
         deadlocks::Row,
+        gc::Row,
         heap::Row,
         locks::Row,
         stalls::Row,

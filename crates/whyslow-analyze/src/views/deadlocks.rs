@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
-use whyslow_profile::{Nanos, ProcessId, SiteId, ThreadId, WaitId};
+use whyslow_profile::{Nanos, ProcessId, Shape, SiteId, Span, ThreadId, WaitId};
 
 use crate::{Analysis, Certainty, Place, Primitive, Reason};
 
@@ -16,6 +16,9 @@ const CYCLE: Nanos = 250_000_000;
 const STANDSTILL: Nanos = 2_000_000_000;
 /// A thread that is killed wakes, and runs for about this long at most.
 const DYING: Nanos = 20_000_000;
+
+/// Trying a lock again takes no longer than this.
+const RETRY: Nanos = 1_000_000;
 
 /// A thread in a deadlock.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -59,15 +62,22 @@ struct LastWait {
 }
 
 fn last_wait(analysis: &Analysis<'_>, thread: ThreadId) -> Option<LastWait> {
+    let (profile, spans) = (analysis.profile, &analysis.profile.spans[thread]);
+    // A runtime may wake a waiter now and then, only to try its lock again.
+    let is_retry = |earlier: &Span, later: &Span| {
+        let is_on_lock = |wait| profile.waits[wait].word().is_some_and(|word| word.shape == Shape::Lock);
+        earlier.wait == later.wait && later.wait.is_some_and(is_on_lock) && later.running <= RETRY && !later.is_mixed()
+    };
+    let blocked = |spans: &[Span]| spans.iter().map(|span| span.blocked).sum::<Nanos>();
     let mut ran = 0;
-    let mut earlier = analysis.profile.spans[thread].iter().rev().skip_while(|span| {
-        ran += if span.blocked < CYCLE { span.running + span.blocked } else { 0 };
-        span.blocked < CYCLE && ran <= DYING
+    let mut earlier = spans.chunk_by(is_retry).rev().skip_while(|&spans| {
+        ran += if blocked(spans) < CYCLE { blocked(spans) + spans[0].running } else { 0 };
+        blocked(spans) < CYCLE && ran <= DYING
     });
-    let span = earlier.next().filter(|span| span.blocked >= CYCLE && !span.is_mixed())?;
-    let (wait, times) = (span.wait?, span.blocked_times());
-    let is_for_good = analysis.profile.waits[wait].word().is_some_and(|word| !word.timed);
-    is_for_good.then_some(LastWait { wait, start: times.start, end: times.end })
+    let spans = earlier.next().filter(|&spans| blocked(spans) >= CYCLE && !spans[spans.len() - 1].is_mixed())?;
+    let (wait, start, end) =
+        (spans[0].wait?, spans[0].blocked_times().start, spans[spans.len() - 1].blocked_times().end);
+    profile.waits[wait].word().is_some_and(|word| !word.timed).then_some(LastWait { wait, start, end })
 }
 
 fn overlap<'a>(waits: impl Iterator<Item = &'a LastWait> + Clone) -> Nanos {
@@ -128,8 +138,12 @@ fn standstill(
 /// The threads of each deadlock that stood when the recording or the process ended.
 pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
     let (profile, waiting) = (analysis.profile, analysis.waiting());
-    let stuck: BTreeMap<ThreadId, LastWait> =
-        profile.threads.iter().filter_map(|(id, _)| Some((id, last_wait(analysis, id)?))).collect();
+    let stuck: BTreeMap<ThreadId, LastWait> = profile
+        .threads
+        .iter()
+        .filter(|&(id, _)| analysis.duties[id].is_none())
+        .filter_map(|(id, _)| Some((id, last_wait(analysis, id)?)))
+        .collect();
     let mut deadlocks: Vec<_> =
         cycles(analysis, &stuck).into_iter().map(|cycle| (cycle, Certainty::Measured)).collect();
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use whyslow_profile::{HeapEntry, HeapFact, SiteId, StackId};
+use whyslow_profile::{HeapEntry, HeapFact, ModuleId, Role, SiteId, StackId, Table};
 
 use crate::{Analysis, Place};
 
@@ -31,6 +31,8 @@ pub struct Row {
     pub leaked_bytes: Option<u64>,
     /// In how many blocks.
     pub leaked_blocks: Option<u64>,
+    /// The bytes of managed objects that lived through a garbage collection. Unknown where that was not followed.
+    pub survived_bytes: Option<u64>,
     /// The blocks that were freed within 100 µs.
     pub short_lived: u64,
     /// The calls that resized a block.
@@ -51,11 +53,20 @@ impl Analysis<'_> {
         let is_kept = |entry: &&HeapEntry| {
             times.contains(&entry.time) && self.kept_threads[entry.site.thread] && self.kept_stacks[entry.site.stack]
         };
+        // A runtime's own memory is not the program's to mend.
+        let is_runtime = |module| self.profile.roles.contains(&Role::Module(module));
+        let runtime_modules =
+            self.profile.modules.iter().map(|(id, _)| is_runtime(id)).collect::<Table<ModuleId, bool>>();
+        let is_runtimes = |stack| {
+            let mut modules = self.profile.stacks.frames(stack).filter_map(|frame| self.profile.frames[frame].module());
+            modules.any(|module| runtime_modules[module]) && self.ownership().innermost(stack).is_none()
+        };
         let typed = self.profile.heap.iter().filter(is_kept).filter_map(|entry| {
             let site = entry.site;
             let position = known.entry((site.stack, site.size_class, site.is_mapping)).or_insert_with(|| {
                 let name = self.allocated_type(&site);
-                pattern.as_ref().is_none_or(|pattern| pattern.is_match(&name)).then(|| types.insert_full(name).0)
+                (!is_runtimes(site.stack) && pattern.as_ref().is_none_or(|pattern| pattern.is_match(&name)))
+                    .then(|| types.insert_full(name).0)
             });
             Some((entry, (*position)?))
         });
@@ -76,13 +87,17 @@ pub fn by_type(analysis: &Analysis<'_>) -> Vec<Row> {
 fn grouped(analysis: &Analysis<'_>, line: impl Fn(StackId) -> Option<SiteId>) -> Vec<Row> {
     let mut types = indexmap::IndexSet::new();
     let mut groups: BTreeMap<(Option<SiteId>, usize), Row> = BTreeMap::new();
-    let known = analysis.profile.progress.is_final.then_some(0);
+    let has_survivors = analysis.profile.heap.iter().any(|entry| matches!(entry.fact, HeapFact::Survived { .. }));
     let add = |sum: &mut Option<u64>, more| *sum = sum.map(|sum| sum + more);
     for (entry, allocated_type) in analysis.heap_entries(&mut types) {
+        // Only a collector knows when a managed object is garbage.
+        let is_managed = analysis.object_type(entry.site.stack).is_some();
+        let known = (analysis.profile.progress.is_final && !is_managed).then_some(0);
         let row = (groups.entry((line(entry.site.stack), allocated_type))).or_insert_with(|| Row {
             peak_bytes: known,
             leaked_bytes: known,
             leaked_blocks: known,
+            survived_bytes: (is_managed && has_survivors).then_some(0),
             ..Row::default()
         });
         match entry.fact {
@@ -94,6 +109,7 @@ fn grouped(analysis: &Analysis<'_>, line: impl Fn(StackId) -> Option<SiteId>) ->
                 *row.sizes.entry(1 << entry.site.size_class.min(63)).or_default() += turnover.calls;
                 row.lifetimes.iter_mut().zip(turnover.lifetimes).for_each(|(sum, more)| *sum += more);
             }
+            HeapFact::Survived { bytes, .. } => add(&mut row.survived_bytes, bytes),
             HeapFact::AtPeak(bytes) => add(&mut row.peak_bytes, bytes),
             HeapFact::NeverFreed { blocks, bytes } => {
                 add(&mut row.leaked_blocks, blocks);

@@ -25,7 +25,7 @@ const ENOUGH_EVIDENCE: u64 = 5;
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS), ts(rename = "Lock"))]
 pub struct Row {
-    /// The global variable that it is or is in, or else its address.
+    /// The global variable that it is or is in, or else its address, with its type if it is a managed object.
     pub lock: String,
     /// Its kind.
     pub primitive: Option<Primitive>,
@@ -72,7 +72,8 @@ impl Analysis<'_> {
                 offset => format!("{}+{offset:#x}", variable.name),
             })
         });
-        named.unwrap_or_else(|| format!("{address:#x}"))
+        let typed = || self.profile.waits[wait].object.as_ref().map(|name| format!("{name}@{address:x}"));
+        named.or_else(typed).unwrap_or_else(|| format!("{address:#x}"))
     }
 }
 

@@ -6,6 +6,7 @@ pub mod calls;
 pub mod cores;
 pub mod deadlocks;
 pub mod footprint;
+pub mod gc;
 pub mod heap;
 pub mod hotspots;
 pub mod lines;

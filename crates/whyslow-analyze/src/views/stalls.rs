@@ -29,6 +29,8 @@ pub enum Cause {
     Blocked,
     /// It was waiting for a core.
     Queued,
+    /// The garbage collector had stopped the program.
+    Gc,
 }
 
 /// A stall.
@@ -50,6 +52,10 @@ pub struct Row {
     pub cause: Cause,
     /// Why, if it was blocked.
     pub reason: Option<Reason>,
+    /// When the longest pause for garbage collection in it began, if that is the cause.
+    pub pause_start_ns: Option<u64>,
+    /// What that pause collected.
+    pub generation: Option<String>,
     /// How long it usually stays away: the median.
     pub usual_ns: u64,
     /// The function that it usually waits in.
@@ -122,7 +128,9 @@ fn kept_turning(analysis: &Analysis<'_>, thread: ThreadId, times: Range<Nanos>, 
 fn of_thread(analysis: &Analysis<'_>, id: ThreadId, threshold: Nanos, rows: &mut Vec<Row>) -> Option<()> {
     let (profile, thread) = (analysis.profile, &analysis.profile.threads[id]);
     let for_work = |sleep: Sleep| {
-        let wait = sleep.wait.filter(|&wait| awaits_work(analysis, wait))?;
+        // A thread that wakes during a pause is held on its way out of the wait.
+        let is_held = analysis.pauses.is_paused(thread.process, sleep.times.start);
+        let wait = sleep.wait.filter(|&wait| awaits_work(analysis, wait) && !is_held)?;
         Some((sleep, profile.waits[wait].stack))
     };
     let sleeps: Vec<(Sleep, StackId)> = analysis.waiting().sleeps(id, 0..Nanos::MAX).filter_map(for_work).collect();
@@ -153,7 +161,12 @@ fn of_thread(analysis: &Analysis<'_>, id: ThreadId, threshold: Nanos, rows: &mut
         doing.add(analysis, id, absence.clone());
         let causes =
             [(doing.queued, Cause::Queued), (doing.blocked(), Cause::Blocked), (doing.computing, Cause::Computing)];
-        let cause = causes.into_iter().max_by_key(|&(time, _)| time)?.1;
+        let pauses = || analysis.pauses.within(thread.process, absence.clone());
+        let pause = pauses()
+            .max_by_key(|it| it.1)
+            .filter(|_| 2 * pauses().map(|it| it.1).sum::<Nanos>() > duration)
+            .map(|it| it.0);
+        let cause = if pause.is_some() { Cause::Gc } else { causes.into_iter().max_by_key(|&(time, _)| time)?.1 };
         let site = doing.site(analysis);
         if doing.stacks().next().is_some() && !doing.stacks().any(|stack| analysis.kept_stacks[stack]) {
             continue;
@@ -169,6 +182,8 @@ fn of_thread(analysis: &Analysis<'_>, id: ThreadId, threshold: Nanos, rows: &mut
             ),
             cause,
             reason: doing.reason().filter(|_| cause == Cause::Blocked),
+            pause_start_ns: pause.map(|pause| pause.start),
+            generation: pause.map(|pause| pause.generation.clone()),
             usual_ns: usual,
             origin: visits[0].wait.map(|loop_wait| Origin {
                 thread: id,
@@ -187,7 +202,7 @@ fn of_thread(analysis: &Analysis<'_>, id: ThreadId, threshold: Nanos, rows: &mut
 /// The stalls of at least `threshold`, longest first.
 pub fn rows(analysis: &Analysis<'_>, threshold: Nanos) -> Vec<Row> {
     let mut rows = Vec::new();
-    for thread in analysis.threads() {
+    for thread in analysis.program_threads() {
         of_thread(analysis, thread, threshold, &mut rows);
     }
     rows.sort_by_key(|row| std::cmp::Reverse(row.duration_ns));

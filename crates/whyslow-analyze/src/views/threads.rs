@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use whyslow_profile::Duty;
 
 use crate::{Analysis, Reason};
 
@@ -16,6 +17,8 @@ pub struct Row {
     pub tid: u32,
     /// Its name.
     pub name: String,
+    /// If it is a managed runtime's own, what it is for: `gc`, `compiler` or `service`.
+    pub runtime: Option<&'static str>,
     /// The time on a CPU.
     pub running_ns: u64,
     /// The time waiting for a CPU.
@@ -43,6 +46,11 @@ pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
             pid: profile.processes[thread.process].pid,
             tid: thread.tid,
             name: thread.name.clone(),
+            runtime: analysis.duties[id].map(|duty| match duty {
+                Duty::Collecting => "gc",
+                Duty::Compiling => "compiler",
+                Duty::Serving => "service",
+            }),
             ..Row::default()
         };
         let mut reasons: BTreeMap<Reason, u64> = BTreeMap::new();

@@ -95,7 +95,7 @@ impl<'a> Analysis<'a> {
 
     /// All the blocked time that the filters keep.
     pub(crate) fn sleeps(&self) -> impl Iterator<Item = Sleep> + '_ {
-        let sleeps = self.threads().flat_map(|thread| self.waiting().sleeps(thread, self.times()));
+        let sleeps = self.program_threads().flat_map(|thread| self.waiting().sleeps(thread, self.times()));
         sleeps.filter(|sleep| self.stack_of(sleep).is_some_and(|stack| self.kept_stacks[stack]))
     }
 }

@@ -43,6 +43,8 @@ pub enum Primitive {
     Barrier,
     Future,
     Thread,
+    /// A managed runtime, which holds threads for its collector.
+    Runtime,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -102,14 +104,21 @@ fn on_word(wait: &Wait, word: &Word, names: &Names<'_>, ownership: &Ownership) -
         Shape::ReadWrite => Some(Primitive::Rwlock),
         Shape::Semaphore => Some(Primitive::Semaphore),
         Shape::Join => Some(Primitive::Thread),
+        Shape::Lock => Some(Primitive::Mutex),
+        Shape::Signal => Some(Primitive::Condvar),
+        Shape::Runtime => Some(Primitive::Runtime),
         Shape::Other => None,
     };
-    let primitive = by_name(wait, names, ownership).or(by_shape);
+    // A runtime builds all its waits on the same native calls, and has said itself what this one is.
+    let is_told =
+        wait.object.is_some() || matches!(word.shape, Shape::Lock | Shape::Signal | Shape::Runtime | Shape::Join);
+    let primitive = if is_told { by_shape } else { by_name(wait, names, ownership).or(by_shape) };
     let passes = |part: &str| {
         let mut library = names.outward(wait.stack).take_while(|&site| !ownership.is_own(site));
         library.any(|site| names.name(site).function.contains(part))
     };
     let (address, has_owner) = match primitive {
+        Some(Primitive::Mutex) if is_told => (word.address, true),
         Some(Primitive::Mutex) => (word.address, passes("pthread_mutex_") || passes("pthread_cond_")),
         Some(Primitive::Rwlock) if passes("pthread_rwlock_") => {
             ((word.address & !7).wrapping_sub(8), word.shape == Shape::ReadWrite)
@@ -125,7 +134,7 @@ fn on_word(wait: &Wait, word: &Word, names: &Names<'_>, ownership: &Ownership) -
         Some(Primitive::Mutex | Primitive::Rwlock | Primitive::Semaphore | Primitive::Once) => Reason::Lock,
         Some(Primitive::Condvar | Primitive::Channel | Primitive::Barrier) => Reason::Condvar,
         Some(Primitive::Future | Primitive::Thread) => Reason::Join,
-        None => Reason::Other,
+        Some(Primitive::Runtime) | None => Reason::Other,
     };
     let global = word.global.map(|(module, at)| (module, at.wrapping_add(address).wrapping_sub(word.address)));
     Meaning { reason, primitive, owner: word.owner.filter(|_| has_owner), address, global }

@@ -20,7 +20,7 @@ use collect::Collector;
 use dwarf::DebugInfo;
 pub use entries::{Entry, entries, inlined};
 pub use kernel::symbolise_kernel;
-pub use source::read_source;
+pub use source::{excerpts, read_source};
 use table::SymbolTable;
 
 /// The addresses of one module that a profile uses.

@@ -1,6 +1,7 @@
 //! The source lines that a module's symbols refer to.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
@@ -16,18 +17,23 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 /// More than a terminal or a page can show.
 const MAX_LINE_CHARS: usize = 400;
 
-fn read(image: &Image, path: &Path) -> Option<Vec<u8>> {
-    // A relative path starts at a build directory that the binary does not name.
-    let places = if path.is_absolute() { image.places(path) } else { Vec::new() };
-    let mut file = places.iter().find_map(|place| open_regular(place).ok())?;
-    // A file that was edited after the build would show the wrong lines.
-    file.metadata().ok().filter(|metadata| metadata.len() <= MAX_FILE_BYTES && !image.is_older_than(metadata))?;
+fn read(mut file: File) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
+    file.metadata().ok().filter(|metadata| metadata.len() <= MAX_FILE_BYTES)?;
     file.read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
 /// The text of every line in `symbols` that can still be read as it was compiled.
 pub fn read_source(image: &Image, symbols: &Symbols) -> Vec<SourceFile> {
+    excerpts(symbols, |path| {
+        let file = image.places(path).iter().find_map(|place| open_regular(place).ok());
+        // A file that was edited after the build would show the wrong lines.
+        file.filter(|file| file.metadata().is_ok_and(|metadata| !image.is_older_than(&metadata)))
+    })
+}
+
+/// The text of every line in `symbols` whose file `open` gives.
+pub fn excerpts(symbols: &Symbols, open: impl Fn(&Path) -> Option<File>) -> Vec<SourceFile> {
     let mut wanted: BTreeMap<FileId, BTreeSet<u32>> = BTreeMap::new();
     for range in &symbols.ranges {
         let code = symbols.code[..symbols.code.partition_point(|code| code.start <= range.start)].last();
@@ -40,7 +46,8 @@ pub fn read_source(image: &Image, symbols: &Symbols) -> Vec<SourceFile> {
     }
     let excerpt = |(file, numbers): (FileId, BTreeSet<u32>)| {
         let path = symbols.files[file].clone();
-        let bytes = read(image, Path::new(&path))?;
+        // A relative path starts at a build directory that is not known.
+        let bytes = read(open(Some(Path::new(&path)).filter(|path| path.is_absolute())?)?)?;
         let text = String::from_utf8_lossy(&bytes);
         let lines =
             (1..).zip(text.trim_start_matches('\u{feff}').lines()).filter(|(number, _)| numbers.contains(number));

@@ -38,7 +38,8 @@ impl Registers {
         self.values.get(usize::from(register)).filter(|_| self.known >> register & 1 == 1).copied()
     }
 
-    pub(crate) fn set(&mut self, register: u16, value: u64) {
+    /// Gives a register a value.
+    pub fn set(&mut self, register: u16, value: u64) {
         self.values[usize::from(register)] = value;
         self.known |= 1 << register;
     }

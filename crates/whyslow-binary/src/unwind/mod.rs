@@ -68,6 +68,22 @@ impl<'a> Cursor<'a> {
         self.registers.set(arch::PC, return_address);
     }
 
+    /// What is known of the frame's registers.
+    pub fn registers(&self) -> &Registers {
+        &self.registers
+    }
+
+    /// The word of the stack at `address`, if it was copied.
+    pub fn word(&self, address: u64) -> Option<u64> {
+        StackCopy::word(self.memory, address)
+    }
+
+    /// Moves to a caller that a runtime has found.
+    pub fn step_to(&mut self, caller: Registers, is_guess: bool) -> Result<(), StackEnd> {
+        self.guessed |= is_guess;
+        self.enter(caller, true)
+    }
+
     /// Works out how to leave the frame at `place`. That is slow, and the same every time.
     pub fn exit(&self, place: Place<'_>) -> Exit {
         Exit(Rc::new(match place {

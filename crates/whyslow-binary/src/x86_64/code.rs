@@ -46,6 +46,30 @@ pub(crate) fn call_ending(before: &[u8], end: u64) -> Option<Call> {
     })
 }
 
+/// Whether the last of these bytes are a call.
+pub fn ends_in_call(before: &[u8]) -> bool {
+    call_ending(before, before.len() as u64).is_some()
+}
+
+/// By how many bytes an instruction lowers the stack pointer, where that is a constant.
+fn growth(instruction: &Instruction) -> Option<i64> {
+    let on_sp = instruction.op0_kind() == OpKind::Register && instruction.op0_register() == Register::RSP;
+    let constant = instruction.try_immediate(1).ok().map(|value| value as i64);
+    match (instruction.mnemonic(), on_sp, constant) {
+        (Mnemonic::Push, ..) => Some(8),
+        (Mnemonic::Sub, true, Some(bytes)) => Some(bytes),
+        (Mnemonic::Add, true, Some(bytes)) => Some(-bytes),
+        (Mnemonic::Sub | Mnemonic::And, true, _) => None,
+        (Mnemonic::Mov, true, _) if instruction.op1_register() != Register::RBP => None,
+        _ => Some(0),
+    }
+}
+
+/// How much of the stack the start of a function takes, if its instructions run in a row.
+pub fn stack_growth(prologue: &[u8]) -> Option<u64> {
+    decode(prologue, 0).map(|instruction| growth(&instruction)).sum::<Option<i64>>()?.try_into().ok()
+}
+
 /// For a table of stubs at `address`: the end of each jump, and the slot that it jumps through.
 pub(crate) fn stub_slots(code: &[u8], address: u64) -> impl Iterator<Item = (u64, u64)> + '_ {
     decode(code, address)
@@ -65,26 +89,10 @@ pub(crate) fn frame_size(function: &[u8], offset: usize) -> Option<FrameSize> {
     let mut in_prologue = true;
     for instruction in body {
         in_prologue &= instruction.flow_control() == FlowControl::Next && instruction.ip() < offset as u64;
-        let on_sp = instruction.op0_kind() == OpKind::Register && instruction.op0_register() == Register::RSP;
-        let constant = instruction.try_immediate(1).ok().map(|value| value as i64);
-        let growth = match (instruction.mnemonic(), on_sp, constant) {
-            (Mnemonic::Push, ..) => 8,
-            (Mnemonic::Sub, true, Some(bytes)) => bytes,
-            (Mnemonic::Add, true, Some(bytes)) => -bytes,
-            (Mnemonic::Sub | Mnemonic::And, true, _) => {
-                size.fixed = false;
-                0
-            }
-            (Mnemonic::Mov, true, _) if instruction.op1_register() != Register::RBP => {
-                size.fixed = false;
-                0
-            }
-            _ => 0,
-        };
-        if growth > 0 && in_prologue {
-            size.bytes += growth as u64;
-        } else if growth > 0 {
-            size.fixed = false;
+        match growth(&instruction) {
+            Some(..=0) => {}
+            Some(bytes) if in_prologue => size.bytes += bytes as u64,
+            _ => size.fixed = false,
         }
     }
     Some(size)

@@ -29,6 +29,9 @@ const CLUES: u16 = 18;
 const USAGE: u16 = 19;
 const CALLS: u16 = 20;
 const TRACING: u16 = 21;
+const MORE_SYMBOLS: u16 = 22;
+const ROLES: u16 = 23;
+const COLLECTIONS: u16 = 24;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -71,10 +74,10 @@ pub(super) fn encode(chunk: &Chunk) -> Result<(u16, Vec<u8>), Failure> {
         Chunk::Processes(processes) => (PROCESSES, pack(processes)?),
         Chunk::Threads(threads) => (THREADS, pack(threads)?),
         Chunk::Samples(samples) => (SAMPLES, pack(&SampleColumns::new(samples))?),
-        Chunk::Symbols(module, symbols) => {
+        Chunk::Symbols(module, symbols) | Chunk::MoreSymbols(module, symbols) => {
             let mut symbols = symbols.clone();
             to_steps(symbols.ranges.iter_mut().map(|range| &mut range.start));
-            (SYMBOLS, pack(&(module, symbols))?)
+            (if matches!(chunk, Chunk::Symbols(..)) { SYMBOLS } else { MORE_SYMBOLS }, pack(&(module, symbols))?)
         }
         Chunk::Waits(waits) => (WAITS, pack(waits)?),
         Chunk::Spans(spans) => (SPANS, pack(&SpanColumns::new(spans))?),
@@ -85,6 +88,8 @@ pub(super) fn encode(chunk: &Chunk) -> Result<(u16, Vec<u8>), Failure> {
         Chunk::Usage(readings) => (USAGE, pack(readings)?),
         Chunk::Calls(calls) => (CALLS, pack(calls)?),
         Chunk::Tracing(tracing) => (TRACING, serde_json::to_vec(tracing)?),
+        Chunk::Roles(roles) => (ROLES, pack(roles)?),
+        Chunk::Collections(all) => (COLLECTIONS, pack(all)?),
         Chunk::Source(files) => (SOURCE, pack(files)?),
         Chunk::End => (END, Vec::new()),
     })
@@ -110,11 +115,13 @@ pub(super) fn decode(kind: u16, bytes: &[u8]) -> Result<Option<Chunk>, Failure> 
         PROCESSES => Chunk::Processes(unpack(bytes)?),
         THREADS => Chunk::Threads(unpack(bytes)?),
         SAMPLES => Chunk::Samples(unpack::<SampleColumns>(bytes)?.rows().ok_or(RAGGED)?),
-        SYMBOLS => {
+        SYMBOLS | MORE_SYMBOLS => {
             let (module, mut symbols): (ModuleId, Box<Symbols>) = unpack(bytes)?;
             from_steps(symbols.ranges.iter_mut().map(|range| &mut range.start));
-            Chunk::Symbols(module, symbols)
+            if kind == SYMBOLS { Chunk::Symbols(module, symbols) } else { Chunk::MoreSymbols(module, symbols) }
         }
+        ROLES => Chunk::Roles(unpack(bytes)?),
+        COLLECTIONS => Chunk::Collections(unpack(bytes)?),
         WAITS => Chunk::Waits(unpack(bytes)?),
         SPANS => Chunk::Spans(unpack::<SpanColumns>(bytes)?.rows().ok_or(RAGGED)?),
         HEAP => Chunk::Heap(unpack(bytes)?),

@@ -44,20 +44,22 @@ fn install_in(parent: &Path) -> io::Result<PathBuf> {
     Ok(path)
 }
 
-/// The variables that make a program load the agent.
-pub(super) fn environment() -> io::Result<Vec<(OsString, OsString)>> {
+/// The agent's file.
+pub(super) fn library() -> io::Result<PathBuf> {
     let others = [PathBuf::from("/var/tmp"), "/dev/shm".into()].into_iter().chain(env::home_dir());
-    let agent = others.fold(install_in(&env::temp_dir()), |found, parent| {
-        found.or_else(|first| install_in(&parent).or(Err(first)))
-    })?;
+    others.fold(install_in(&env::temp_dir()), |found, parent| found.or_else(|first| install_in(&parent).or(Err(first))))
+}
+
+/// The variables that make a program load the agent.
+pub(super) fn environment(agent: &Path) -> Vec<(OsString, OsString)> {
     // Ours goes first in each list: the user's own preloads stay behind it, and their own options override ours.
     let before = |name: &str, ours: OsString| {
         let theirs = env::var_os(name).filter(|value| !value.is_empty());
         (name.into(), Vec::from_iter([ours].into_iter().chain(theirs)).join(":".as_ref()))
     };
-    Ok(vec![
+    vec![
         before("LD_PRELOAD", agent.into()),
         // AddressSanitizer would refuse to start behind another library.
         before("ASAN_OPTIONS", "verify_asan_link_order=0".into()),
-    ])
+    ]
 }

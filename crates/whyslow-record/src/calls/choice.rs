@@ -6,7 +6,8 @@ use wildmatch::WildMatch;
 /// Wildcards leave out the C and C++ runtimes, and the unwinder: each call of theirs would be a probe too.
 const RUNTIMES: [&str; 7] = ["libc.so", "libc-", "libpthread", "libm.so", "libstdc++", "libc++", "libdl"];
 /// These are never traced, since they walk the stack that tracing changes.
-const UNWINDERS: [&str; 3] = ["libgcc_s", "libunwind", whyslow_replay::AGENT_FILE_PREFIX];
+const UNWINDERS: [&str; 6] =
+    ["libgcc_s", "libunwind", "libjvm.so", "libcoreclr.so", "libclrjit.so", whyslow_replay::AGENT_FILE_PREFIX];
 /// Functions that return twice, or on another stack, or before a thread has its storage.
 const UNUSUAL: [&str; 9] =
     ["setjmp", "sigsetjmp", "vfork", "clone", "clone3", "getcontext", "swapcontext", "setcontext", "start_thread"];
@@ -32,6 +33,13 @@ impl Glob {
     pub(super) fn looks_in(&self, module: &str) -> bool {
         let is_one_of = |starts: &[&str]| starts.iter().any(|start| module.starts_with(start));
         !(is_one_of(&UNWINDERS) || is_one_of(&RUNTIMES) && self.text.contains(['*', '?']))
+    }
+
+    /// A managed method may be spelt from any part of its path on. That of a standard library must be spelt from its start.
+    pub(super) fn means_method(&self, name: &str, is_standard: bool) -> bool {
+        let mut ends = name.match_indices(['.', '$', '+']).map(|(at, _)| &name[at + 1..]).filter(|_| !is_standard);
+        let is_explicit = !is_standard || self.text.split('.').next() == name.split('.').next();
+        is_explicit && (self.pattern.matches(name) || ends.any(|end| self.pattern.matches(end)))
     }
 
     pub(super) fn matches(&self, name: &str) -> bool {

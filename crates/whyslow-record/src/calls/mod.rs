@@ -2,14 +2,17 @@
 
 mod choice;
 mod harvest;
+mod methods;
 mod planner;
 
 use std::ffi::OsString;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use harvest::Timebase;
+use parking_lot::Mutex;
 use planner::Planner;
 use whyslow_agent::calls::{self, ASKED, PLANS_BYTES, PLANS_START, SLOTS, STUB_BYTES, STUBS, Shared};
 use whyslow_perf::Task;
@@ -29,7 +32,8 @@ const REAP_INTERVAL: u64 = 100 * MILLISECOND;
 
 pub(crate) struct Tracer {
     shared: SharedMemory<Shared>,
-    planner: Planner,
+    planner: Arc<Mutex<Planner>>,
+    is_launch: bool,
     timebase: Timebase,
     /// Whether nothing else reports the target's threads in time.
     introduces: bool,
@@ -43,14 +47,15 @@ pub(crate) struct Tracer {
 }
 
 impl Tracer {
-    pub(crate) fn new(globs: &[String], sees_threads: bool) -> io::Result<Self> {
+    pub(crate) fn new(globs: &[String], sees_threads: bool, is_launch: bool) -> io::Result<Self> {
         // The trampolines are mapped from this file, and its name marks them as the agent's.
         let shared = SharedMemory::<Shared>::new(&format!("{AGENT_FILE_PREFIX}calls"), PLANS_START + PLANS_BYTES)?;
         shared.magic.store(calls::MAGIC, Relaxed);
         shared.is_read.store(1, Relaxed);
         Ok(Self {
             shared,
-            planner: Planner::new(globs),
+            planner: Arc::new(Mutex::new(Planner::new(globs))),
+            is_launch,
             timebase: Timebase::new(),
             introduces: !sees_threads,
             owners: vec![Task::default(); SLOTS],
@@ -63,6 +68,10 @@ impl Tracer {
 
     pub(crate) fn variable(&self) -> (OsString, OsString) {
         self.shared.variable(calls::PATH_VARIABLE)
+    }
+
+    pub(crate) fn methods(&self) -> Arc<dyn whyslow_runtimes::Tracer> {
+        Arc::new(methods::Methods { planner: self.planner.clone(), memory: self.variable().1 })
     }
 
     /// Sets the windows to start at `origin`, and gives what reads from then on.
@@ -103,16 +112,17 @@ impl Tracer {
         self.first_task.get_or_insert(task);
         let (slot, mut news) = (&self.shared.slots[nth], Vec::new());
         if slot.request.load(Acquire) == ASKED {
-            let place = self.planner.plan(&self.shared.file, task.tid, slot.message[0].load(Relaxed));
+            let place = self.planner.lock().plan(&self.shared.file, task.tid, slot.message[0].load(Relaxed));
             slot.message.iter().zip(place).for_each(|(word, value)| word.store(value, Release));
             shared::release(&slot.request);
-            news.extend(self.planner.take_functions().map(Traced::Functions));
         }
         for table in slot.tables.iter().filter(|table| is_last || table.is_ready.load(Acquire) != 0) {
             news.extend(harvest::empty(table, &self.timebase));
         }
         news.extend(is_last.then(|| harvest::still_open(slot, time)).flatten());
-        news.into_iter().for_each(|traced| self.report(time, task, traced));
+        // A function has its number before its first call, so these cover the tables just read.
+        let functions = self.planner.lock().take_functions().map(Traced::Functions);
+        functions.into_iter().chain(news).for_each(|traced| self.report(time, task, traced));
     }
 
     fn visit_all(&mut self, time: u64, reaps: bool, is_end: bool) {
@@ -128,7 +138,9 @@ impl Tracer {
             }
         }
         let probe_cost = Some(self.shared.probe_cost.load(Relaxed)).filter(|&ticks| ticks > 0);
-        let (patched, skipped) = (self.planner.patched(), self.planner.skipped());
+        let planner = self.planner.clone();
+        let planner = planner.lock();
+        let (patched, skipped) = (planner.patched(), planner.skipped());
         let is_new = (patched, skipped.len(), probe_cost.is_some())
             != (self.tracing.patched, self.tracing.skipped.len(), self.tracing.probe_cost.is_some());
         if is_end || is_new && reaps {
@@ -141,7 +153,7 @@ impl Tracer {
     fn finish(&mut self, time: u64) {
         self.shared.is_read.store(0, Release);
         self.visit_all(time, false, true);
-        let strays = (0..).zip(&self.shared.strays).take(self.planner.patched() as usize + 1).skip(1);
+        let strays = (0..).zip(&self.shared.strays).take(self.planner.lock().patched() as usize + 1).skip(1);
         let strays =
             strays.map(|(number, count)| (number, CallSums { untimed: count.load(Relaxed), ..CallSums::default() }));
         let sums: Vec<_> = strays.filter(|it| it.1.untimed > 0).collect();
@@ -152,11 +164,14 @@ impl Tracer {
                 .to_owned()
         });
         let absent = self.first_task.is_none().then(|| {
+if !self.is_launch {
+return "No call was traced: of running programs, only a JVM can take the agent in. Launch it with `whyslow --trace FUNCTION PROGRAM`.".to_owned();
+}
             "No call was traced: the agent could not be loaded. The program is static, setuid or 32-bit, or runs as another \
              user or in a container."
                 .to_owned()
         });
-        let advice = if absent.is_some() { Vec::new() } else { self.planner.advice() };
+        let advice = if absent.is_some() { Vec::new() } else { self.planner.lock().advice() };
         self.out.extend(failed.into_iter().chain(absent).chain(advice).map(note));
     }
 

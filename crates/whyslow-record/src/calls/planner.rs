@@ -22,6 +22,8 @@ const LINKER_HOOK: &str = "_dl_debug_state";
 /// Names are suggested from this many modules, the programs first.
 const MODULES_SEARCHED: usize = 24;
 
+const TOO_MANY: &str = "over 65,000 functions match";
+
 pub(super) struct Planner {
     globs: Vec<Glob>,
     /// Each module's plan: its place in the file, and its length.
@@ -31,6 +33,8 @@ pub(super) struct Planner {
     /// The functions by number, from 1, and how many of them have been reported.
     functions: Vec<(Module, String)>,
     reported: usize,
+    /// The numbers of managed methods.
+    methods: FxHashMap<(Module, String), u16>,
     skipped: Vec<[String; 3]>,
     misses_later_libraries: bool,
 }
@@ -62,6 +66,7 @@ impl Planner {
             images: Vec::new(),
             functions: Vec::new(),
             reported: 0,
+            methods: FxHashMap::default(),
             skipped: Vec::new(),
             misses_later_libraries: false,
         }
@@ -91,7 +96,7 @@ impl Planner {
         let all = self.globs.iter().any(|glob| glob.looks_in(&module)).then(|| symbols::entries(image))?;
         let (mut wanted, mut numbers, first) = (Vec::new(), FxHashMap::default(), self.functions.len());
         for entry in self.choose(&module, &all) {
-            let too_many = (first + numbers.len() + 1 >= FUNCTIONS).then_some("over 65,000 functions match");
+            let too_many = (first + numbers.len() + 1 >= FUNCTIONS).then_some(TOO_MANY);
             match choice::objection(&entry.name).or(too_many) {
                 Some(reason) => self.skipped.push([entry.name.clone(), module.clone(), reason.into()]),
                 None => {
@@ -143,6 +148,31 @@ impl Planner {
         place
     }
 
+    pub(super) fn wants_method(&mut self, method: &str, is_standard: bool) -> bool {
+        let matching = self.globs.iter_mut().filter(|glob| glob.means_method(method, is_standard));
+        matching.map(|glob| glob.has_matched = true).count() > 0
+    }
+
+    /// Overloads, and the same method in another process or class loader, count together.
+    pub(super) fn number_method(&mut self, module: Module, method: &str) -> Option<u16> {
+        let key = (module, method.to_owned());
+        if !self.methods.contains_key(&key) {
+            let Ok(number) = u16::try_from(self.functions.len() + 1) else {
+                self.skip([key.1, key.0.name(), TOO_MANY.into()]);
+                return None;
+            };
+            self.functions.push(key.clone());
+            self.methods.insert(key.clone(), number);
+        }
+        Some(self.methods[&key])
+    }
+
+    pub(super) fn skip(&mut self, entry: [String; 3]) {
+        if !self.skipped.contains(&entry) {
+            self.skipped.push(entry);
+        }
+    }
+
     /// The functions that have got numbers since the last call.
     pub(super) fn take_functions(&mut self) -> Option<Vec<(Module, String)>> {
         let new = &self.functions[std::mem::replace(&mut self.reported, self.functions.len())..];
@@ -182,7 +212,7 @@ impl Planner {
         near.dedup_by(|a, b| a.1 == b.1);
         match Vec::from_iter(near.into_iter().take(3).map(|it| it.1)).join(", ") {
             names if names.is_empty() => format!(
-                "{start}. A stripped program names only what it exports, and wildcards leave out the C and C++ libraries."
+                "{start}. A stripped program names only what it exports, and wildcards leave out standard libraries."
             ),
             names => format!("{start}. The nearest: {names}."),
         }

@@ -18,6 +18,7 @@ use crate::clock::{self, MILLISECOND, SECOND};
 use crate::error::failed;
 use crate::launch::WaitStatus;
 use crate::output::Output;
+use crate::runtimes::Runtimes;
 use crate::sampler::{Sampler, note};
 use crate::signals::{Received, Signals};
 use crate::sink::{End, Sink};
@@ -31,6 +32,8 @@ const RING_DELAY: u64 = MILLISECOND;
 const BATCH_INTERVAL: u64 = 50 * MILLISECOND;
 /// But a mapping goes sooner: a build deletes its test programs as soon as they have run.
 const URGENT_INTERVAL: u64 = 4 * MILLISECOND;
+/// So do samples of managed code, which can be named only while its process lives.
+const MANAGED_INTERVAL: u64 = 10 * MILLISECOND;
 /// Or once a batch has this many, which bounds its memory.
 const BATCH_LENGTH: usize = 256;
 /// Descendants that outlive the target are followed until they have used no CPU for this long. They may be daemons.
@@ -75,6 +78,7 @@ pub struct Session {
     signals: Signals,
     sampler: Box<dyn Sampler>,
     collectors: Vec<Collector>,
+    runtimes: Runtimes,
     sink: Sink,
     interrupts: Interrupts,
     /// The launched target, until it has ended.
@@ -103,7 +107,7 @@ impl Session {
 
     fn begin(
         options: Options,
-        setup::Prepared { signals, sampler, held, agent }: setup::Prepared,
+        setup::Prepared { signals, sampler, held, agent, runtimes }: setup::Prepared,
         batch: Vec<Observation>,
         start_sink: impl FnOnce(Meta, Settings) -> Result<Sink, Error>,
     ) -> Result<Self, Error> {
@@ -116,7 +120,7 @@ impl Session {
             origin_unix: clock::to_unix(origin),
             period: method.period,
             ticks: method.ticks,
-            heap: agent.is_some() && options.heap.is_some(),
+            heap: agent.is_some() && held.is_some() && options.heap.is_some(),
         };
         let sink = start_sink(meta, settings)?;
         let collectors = agent.map_or(Ok(Vec::new()), |agent| agent.start(origin)).map_err(failed("start a thread"))?;
@@ -126,6 +130,7 @@ impl Session {
             signals,
             sampler,
             collectors,
+            runtimes,
             sink,
             interrupts: Interrupts::default(),
             child,
@@ -218,6 +223,8 @@ impl Session {
             self.check_cores(now);
             let is_behind = self.sink.is_behind();
             let next_look = if is_behind { now + URGENT_INTERVAL } else { self.sampler.look(&mut self.batch) };
+            self.runtimes.follow(inspected, &mut self.batch);
+            let due = self.runtimes.poll(&mut self.batch);
             for observation in &self.batch[std::mem::replace(&mut inspected, self.batch.len())..] {
                 match observation.what {
                     What::Tick(..) | What::Stop(..) | What::Fault(_) => {
@@ -231,9 +238,10 @@ impl Session {
             }
             self.usage.poll(now, &mut self.batch);
             let is_urgent = last_mapping + RING_DELAY >= last_sent;
-            let send_at = last_sent + if is_urgent { URGENT_INTERVAL } else { BATCH_INTERVAL };
+            let usual = if due.is_urgent { MANAGED_INTERVAL } else { BATCH_INTERVAL };
+            let send_at = last_sent + if is_urgent { URGENT_INTERVAL } else { usual };
             if !is_behind && (now >= send_at || self.batch.len() >= BATCH_LENGTH) {
-                let settled = self.collectors.iter_mut().map(|it| it.take(&mut self.batch)).fold(now, u64::min);
+                let settled = self.collectors.iter_mut().map(|it| it.take(&mut self.batch)).fold(due.settled, u64::min);
                 self.sink.send(std::mem::take(&mut self.batch), settled.min(now - RING_DELAY));
                 (last_sent, inspected) = (now, 0);
                 let elapsed = Duration::from_nanos(now.saturating_sub(self.origin));
@@ -249,7 +257,7 @@ impl Session {
                 return Ok(now.min(deadline));
             }
             let had_child = self.child.is_some();
-            self.sleep(next_look.min(deadline).min(start_at.unwrap_or(u64::MAX)), !is_behind);
+            self.sleep(next_look.min(due.next).min(deadline).min(start_at.unwrap_or(u64::MAX)), !is_behind);
             if had_child && self.child.is_none() {
                 last_active = clock::now();
             }
@@ -262,16 +270,23 @@ impl Session {
     pub fn record(&mut self, progress: &mut dyn FnMut(Status)) -> Result<Recorded, Error> {
         let collected = self.collect(progress);
         self.sampler.stop(&mut self.batch);
-        for collector in self.collectors.drain(..) {
-            collector.finish(*collected.as_ref().unwrap_or(&self.origin), &mut self.batch);
+        let end = *collected.as_ref().unwrap_or(&self.origin);
+        self.collectors.drain(..).for_each(|collector| collector.finish(end, &mut self.batch));
+        // A thread that ptrace still holds could not answer a runtime's last requests.
+        while !self.sampler.let_go() {
+            self.sleep(clock::now() + MILLISECOND, false);
+        }
+        self.runtimes.stop(end, &mut self.batch);
+        if self.options.heap.is_some() && matches!(self.options.target, Target::Attach(_)) && !self.runtimes.has_managed
+        {
+            self.batch.push(note(
+                "The heap is not recorded: the agent can be loaded only as a native program starts. Launch it with `whyslow --heap PROGRAM`.".into(),
+            ));
         }
         let finish = self.interrupts.insisted.is_none();
         if let Ok(time) = collected {
             self.sink.send(std::mem::take(&mut self.batch), time);
             self.sink.end(End { time, exit_status: self.exit_status, finish, source: self.options.source });
-        }
-        while !self.sampler.let_go() {
-            self.sleep(clock::now() + MILLISECOND, false);
         }
         let written = collected.and_then(|_| {
             loop {

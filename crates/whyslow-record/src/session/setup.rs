@@ -4,12 +4,14 @@ use std::io;
 
 use whyslow_profile::{Event, Meta, Scope, Unit};
 use whyslow_replay::Observation;
+use whyslow_runtimes::Wishes;
 
 use crate::agent::Agent;
 use crate::capabilities::{self, Obstacle};
 use crate::launch::{Held, Inherited};
 use crate::perf::{PerfSampler, Rings};
 use crate::proc::{self, Status};
+use crate::runtimes::Runtimes;
 use crate::sampler::{Method, Sampler, note};
 use crate::shield::{raise_shield, raise_terminal_shield};
 use crate::signals::Signals;
@@ -21,6 +23,7 @@ pub(super) struct Prepared {
     pub(super) sampler: Box<dyn Sampler>,
     pub(super) held: Option<Held>,
     pub(super) agent: Option<Agent>,
+    pub(super) runtimes: Runtimes,
 }
 
 /// Tries perf events on a target. `Err(None)` is for when they are not wanted.
@@ -74,19 +77,23 @@ pub(super) fn prepare(
     let signals = Signals::take()?;
     rescue.map_or(Ok(()), |rescue| raise_terminal_shield(&signals, rescue))?;
     let shield = || if rescue.is_some() { Ok(()) } else { raise_shield(&signals) };
-    // What the agent is for, and the flag that asks for it.
-    let wanted = match (options.heap, options.trace.is_empty()) {
-        (Some(_), _) => Some(("The heap is not recorded", "--heap")),
-        (None, false) => Some(("No call is traced", "--trace FUNCTION")),
-        (None, true) => None,
+    let is_wanted = options.heap.is_some() || !options.trace.is_empty() || options.recompile;
+    let helpers = |sees_mappings| {
+        let is_passive = matches!(options.target, Target::System(_));
+        let agent = (is_wanted && !is_passive).then(|| Agent::new(options, sees_mappings));
+        let is_launch = matches!(options.target, Target::Launch(_));
+        let wishes =
+            Wishes { is_launch, is_passive, heap: options.heap, recompile: options.recompile, ..Wishes::default() };
+        let runtimes = Runtimes::new(&agent.iter().flatten().fold(wishes, |wishes, agent| agent.offer(wishes)));
+        (agent, runtimes)
     };
-    let mut agent = None;
+    let mut launched = None;
     let (sampler, held): (Box<dyn Sampler>, _) = match &options.target {
         Target::Launch(command) => {
             let mut fork = |sees_mappings| {
-                agent = wanted.map(|_| Agent::new(options, sees_mappings));
-                let variables = agent.iter().flatten().next().map_or(&[][..], |agent| &agent.environment);
-                Held::fork(command, variables, &inherited)
+                let (agent, runtimes) = launched.insert(helpers(sees_mappings));
+                let variables = agent.iter().flatten().flat_map(|agent| agent.environment.clone());
+                Held::fork(command, &Vec::from_iter(variables.chain(runtimes.all.environment())), &inherited)
             };
             let held = fork(true)?;
             match try_perf(options, |rings| PerfSampler::launch(rings, options, held.pid, out)) {
@@ -117,16 +124,16 @@ pub(super) fn prepare(
             (Box::new(PerfSampler::system(rings, options, cgroup.as_deref(), out)?), None)
         }
     };
-    match (&agent, wanted) {
-        (Some(Err(error)), Some((loss, _))) => out.push(note(format!(
+    let (agent, runtimes) = launched.unwrap_or_else(|| helpers(true));
+    if let Some(Err(error)) = &agent {
+        let loss = if options.heap.is_some() { "The heap is not recorded" } else { "No call is traced" };
+        out.push(note(format!(
             "{loss}: the agent could not be set up ({error}). Set TMPDIR to a directory that programs can run from."
-        ))),
-        (None, Some((loss, flag))) => out.push(note(format!(
-            "{loss}: the agent can be loaded only as a program starts. Launch it with `whyslow {flag} PROGRAM`."
-        ))),
-        _ => {}
+        )));
+    } else if is_wanted && agent.is_none() {
+        out.push(note("--heap, --trace and --recompile do nothing with --system: no process is changed.".into()));
     }
-    Ok(Prepared { signals, sampler, held, agent: agent.and_then(Result::ok) })
+    Ok(Prepared { signals, sampler, held, agent: agent.and_then(Result::ok), runtimes })
 }
 
 pub(super) fn describe(options: &Options, method: Method, started_unix: i64) -> Meta {

@@ -34,6 +34,7 @@ impl Watch {
             deep_stacks: false,
             heap: None,
             trace: Vec::new(),
+            recompile: false,
             source: false,
             known_costs: |_| Vec::new(),
         };
@@ -52,6 +53,7 @@ impl Watch {
         let Self(mut session) = self;
         let collected = session.collect(&mut |_| {});
         session.sampler.stop(&mut session.batch);
+        session.runtimes.stop(clock::now(), &mut session.batch);
         while !session.sampler.let_go() {
             session.sleep(clock::now() + clock::MILLISECOND, false);
         }

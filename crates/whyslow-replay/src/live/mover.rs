@@ -1,8 +1,8 @@
 //! Copies what is still needed of a profile into a new builder, under new ids.
 
 use whyslow_profile::{
-    Blocker, Builder, Clue, Nanos, Operand, Process, ProcessId, Profile, Sample, Span, StackId, Table, Thread,
-    ThreadId, Usage, Wait, WaitId,
+    Blocker, Builder, Clue, Collection, Nanos, Operand, Process, ProcessId, Profile, Role, Sample, Span, StackId,
+    Table, Thread, ThreadId, Usage, Wait, WaitId,
 };
 
 /// Some notes name a process, so there is no end to them. Nobody reads more than this.
@@ -23,6 +23,7 @@ impl<'a> Mover<'a> {
         for module in old.modules.values() {
             new.module(module.clone());
         }
+        old.roles.iter().filter(|role| !matches!(role, Role::Thread(..))).for_each(|role| new.role(role.clone()));
         old.notes.iter().take(MAX_NOTES).for_each(|note| new.note(note.clone()));
         Self {
             old,
@@ -34,7 +35,12 @@ impl<'a> Mover<'a> {
         }
     }
 
-    pub(crate) fn finish(self) -> Builder {
+    pub(crate) fn finish(mut self) -> Builder {
+        for role in &self.old.roles {
+            if let &Role::Thread(thread, duty) = role {
+                self.threads[thread].into_iter().for_each(|thread| self.new.role(Role::Thread(thread, duty)));
+            }
+        }
         self.new
     }
 
@@ -96,6 +102,10 @@ impl<'a> Mover<'a> {
         for clue in old.clues.iter().filter(|clue| clue.time >= start) {
             let clue = Clue { thread: self.thread(clue.thread), stack: self.stack(clue.stack), ..*clue };
             self.new.clue(clue);
+        }
+        for collection in old.collections.iter().filter(|it| it.pause.start >= start) {
+            let collection = Collection { process: self.process(collection.process), ..collection.clone() };
+            self.new.collection(collection);
         }
         for usage in old.usage.iter().filter(|usage| usage.time >= start) {
             let usage = Usage { process: self.process(usage.process), ..*usage };

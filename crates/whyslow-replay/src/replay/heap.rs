@@ -110,7 +110,10 @@ impl Replay {
                         fact: news.fact,
                     });
                 }
-                self.builder.memory_level(MemoryLevel { time, process: *process, live, highest, resident });
+                // A managed process's heap is the one that its collector reports.
+                if self.tasks.managed(task.pid).is_none() {
+                    self.builder.memory_level(MemoryLevel { time, process: *process, live, highest, resident });
+                }
                 if has_ended {
                     self.heap.heaps.remove(&task.pid);
                 }

@@ -2,11 +2,13 @@
 
 mod calls;
 mod heap;
+mod managed;
 mod renew;
 mod waits;
 
 use std::ops::Range;
 
+pub(crate) use managed::Managed;
 use rustc_hash::FxHashMap;
 use whyslow_perf::{Mapping, Task};
 use whyslow_profile::{
@@ -59,6 +61,7 @@ pub struct Replay {
     repeats: Repeats,
     heap: heap::HeapState,
     traced: calls::Functions,
+    catalogs: managed::Catalogs,
     counts: Counts,
     progress: Progress,
     /// Each CPU's last sample.
@@ -93,6 +96,7 @@ impl Replay {
             repeats: Repeats::default(),
             heap: heap::HeapState::default(),
             traced: Vec::new(),
+            catalogs: Vec::new(),
             counts: Counts::default(),
             progress: Progress::default(),
             last_ticks: FxHashMap::default(),
@@ -140,6 +144,7 @@ impl Replay {
             }
             What::Usage(_) => {}
             What::Traced(traced) => self.traced(task, *traced, time),
+            What::Runtime(news) => self.runtime(task, *news, time),
             What::UsableCores(cores) => self.progress.usable_cores = Some(cores),
             What::Tick(cpu, capture) => self.tick(task, cpu, &capture, time),
             What::Fault(capture) => {
@@ -176,6 +181,7 @@ impl Replay {
         for mapping in mappings {
             let region = self.images.region(&mut self.builder, task.pid, mapping, unix);
             self.check_allocator(region.module);
+            self.check_owner(task, region.module);
             self.tasks.get(&mut self.builder, task, clock.saturating_sub(origin)).1.space.map(region);
         }
     }
@@ -232,7 +238,7 @@ impl Replay {
 
     fn user_stack(&mut self, task: Task, capture: &Capture, time: Nanos) -> (ThreadId, StackId) {
         let (thread, process) = self.tasks.get(&mut self.builder, task, time);
-        (thread.id, self.walker.user_stack(&mut self.builder, &process.space, capture))
+        (thread.id, self.walker.user_stack(&mut self.builder, process, capture, time + self.settings.origin))
     }
 
     fn whole_stack(&mut self, user: StackId, capture: &Capture) -> StackId {
@@ -242,7 +248,15 @@ impl Replay {
     /// What else a sample's registers tell.
     fn keep_details(&mut self, task: Task, capture: &Capture, (time, stack): (Nanos, StackId)) {
         let (thread, process) = self.tasks.get(&mut self.builder, task, time);
-        self.operands.add(&mut self.builder, &process.space, capture, (thread.id, time));
+        match process.managed.as_ref().zip(self.walker.generated_leaf) {
+            Some((managed, address)) => {
+                let catalog = managed.started.catalog.lock();
+                let code = catalog.code_at(address).map(|code| (managed.module, code, address));
+                code.into_iter()
+                    .for_each(|code| self.operands.add_generated(&mut self.builder, code, capture, (thread.id, time)));
+            }
+            None => self.operands.add(&mut self.builder, &process.space, capture, (thread.id, time)),
+        }
         if self.repeats.is_unchanged(thread.id, capture) {
             self.builder.clue(Clue { time, thread: thread.id, stack, sign: Sign::Unchanged });
         }
@@ -299,11 +313,13 @@ impl Replay {
             self.with_life(task, |life| life.cut(time, false));
         }
         self.losses.retain(|(_, times)| times.end >= time);
+        self.settle_runtimes();
         self.tasks.sweep(time);
         self.operands.flush();
         self.repeats.flush();
         self.progress.duration = time;
         let mut chunks = self.builder.take();
+        chunks.extend(self.generated_symbols());
         chunks.push(Chunk::Progress(self.progress.clone()));
         chunks
     }
@@ -319,7 +335,7 @@ impl Replay {
 
     /// Symbols for every frame so far, and the source lines that they refer to if `source` is set.
     pub fn symbols(&self, source: bool) -> Vec<Chunk> {
-        let jobs = symbolise::jobs(
+        let mut jobs = symbolise::jobs(
             self.builder.frames(),
             self.builder.waits(),
             self.builder.stacks(),
@@ -330,6 +346,9 @@ impl Replay {
                 })
             },
         );
-        symbolise::run(jobs, source)
+        jobs.retain(|job| !self.is_generated(job.module));
+        let mut chunks = symbolise::run(jobs, source);
+        chunks.extend(source.then(|| self.generated_source()).into_iter().flatten());
+        chunks
     }
 }

@@ -26,15 +26,19 @@ impl Replay {
         }
         let needed: FxHashSet<ModuleId> = self.builder.frames().filter_map(Frame::module).collect();
         self.images.close_unused(|module| needed.contains(&module));
-        self.builder.take()
+        self.catalogs.iter().for_each(|(_, catalog)| catalog.lock().rewind());
+        self.builder.take().into_iter().chain(self.generated_symbols()).collect()
     }
 
     /// What it would take to name the frames of a profile that came from this replay.
     pub(crate) fn naming_jobs(&self, profile: &Profile) -> Vec<Job> {
         let mut counts = Counts::default();
         profile.samples.iter().for_each(|sample| counts.add(sample.stack));
-        symbolise::jobs(profile.frames.values(), profile.waits.values(), &profile.stacks, &counts, |module| {
-            Origin::of(&profile.modules[module], || Some(self.images.table(module)?.image().clone()))
-        })
+        let mut jobs =
+            symbolise::jobs(profile.frames.values(), profile.waits.values(), &profile.stacks, &counts, |module| {
+                Origin::of(&profile.modules[module], || Some(self.images.table(module)?.image().clone()))
+            });
+        jobs.retain(|job| !self.is_generated(job.module));
+        jobs
     }
 }

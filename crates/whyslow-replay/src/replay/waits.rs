@@ -93,7 +93,7 @@ impl Replay {
                 let word = self.builder.wait_at(thread.life.wait()?).word()?;
                 let waited = self.progress.duration.saturating_sub(thread.life.asleep_since()?);
                 let suspicion = SUSPICIOUS_WAITS.iter().rposition(|&long| waited >= long)?;
-                (!word.timed && matches!(word.shape, Shape::Mutex | Shape::ReadWrite | Shape::Parked))
+                (!word.timed && matches!(word.shape, Shape::Mutex | Shape::ReadWrite | Shape::Parked | Shape::Lock))
                     .then_some((tid, suspicion))
             });
         let mut stuck: Vec<_> = stuck.collect();

@@ -55,6 +55,9 @@ pub struct Args {
     /// Count and time every call of the matching functions; `*` and `?` are wildcards. Repeat for more
     #[arg(long, value_name = "GLOB", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     trace: Vec<String>,
+    /// With --pid: have a JVM compile its code again, so that inlined methods and lines are right. It pauses briefly
+    #[arg(long, requires = "pid")]
+    recompile: bool,
     /// Leave source lines out of the recording
     #[arg(long)]
     no_source: bool,
@@ -79,6 +82,7 @@ impl Args {
             deep_stacks: self.deep_stacks,
             heap: self.heap.map(|heap| if matches!(heap, Heap::Exact) { HeapMode::Exact } else { HeapMode::Sampled }),
             trace: self.trace,
+            recompile: self.recompile,
             source: !self.no_source,
             known_costs: whyslow_lab::machine::cache::costs,
         }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::json;
-use whyslow_analyze::views::{annotate, calls, deadlocks, heap, locks, stalls, threads, waits};
+use whyslow_analyze::views::{annotate, calls, deadlocks, gc, heap, locks, stalls, threads, waits};
 use whyslow_analyze::{Analysis, findings, page};
 
 /// Nobody scrolls further than this in a table.
@@ -39,6 +39,8 @@ pub const REPORTS: &[Report] = &[
         to_json(json!({"warnings": calls::warnings(it, &rows), "rows": &rows[..rows.len().min(MOST_ROWS)]}))
     }),
     ("heap", |it| table(&heap::rows(it))),
+    ("gc", |it| table(&gc::rows(it))),
+    ("survivors", |it| table(&gc::survivors(it))),
     ("types", |it| table(&heap::by_type(it))),
 ];
 

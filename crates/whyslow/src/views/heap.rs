@@ -30,6 +30,7 @@ pub fn heap(rows: &[heap::Row], page: &mut Page) {
         Column::new("calls", Kind::Number, rows, |row| amount(row.calls, Unit::Count)),
         Column::new("at peak", Kind::Number, rows, |row| bytes(row.peak_bytes)),
         Column::new("unfreed", Kind::Number, rows, |row| bytes(row.leaked_bytes)),
+        Column::new("survived", Kind::Number, rows, |row| bytes(row.survived_bytes)),
         Column::new("lives", Kind::Number, rows, lifetime),
         Column::new("realloc", Kind::Extra, rows, |row| units::percent(row.reallocs as f64 / row.calls.max(1) as f64)),
         Column::new("type", Kind::Name, rows, |row| row.allocated_type.clone()),

@@ -7,6 +7,7 @@ pub mod changes;
 pub mod columns;
 mod findings;
 mod flat;
+mod gc;
 mod heap;
 mod overview;
 mod threads;
@@ -65,6 +66,8 @@ pub enum View {
     Heap,
     /// The live heap and resident memory over time; needs --heap
     Footprint,
+    /// Pauses for garbage collection, and with --heap what survives them
+    Gc,
 }
 
 impl View {
@@ -75,7 +78,7 @@ impl View {
             Self::Threads | Self::Cores | Self::Waits | Self::Locks | Self::Stalls | Self::Deadlocks => {
                 Some(Weight::Wait)
             }
-            Self::Findings | Self::Calls => Some(Weight::Cpu),
+            Self::Findings | Self::Calls | Self::Gc => Some(Weight::Cpu),
             Self::Heap | Self::Footprint => Some(Weight::Bytes),
         }
     }
@@ -114,7 +117,7 @@ impl Printer<'_, '_> {
         self,
         rows: &[R],
         text_rows: usize,
-        show: fn(&[R], &mut Page),
+        show: impl FnOnce(&[R], &mut Page),
     ) -> anyhow::Result<()> {
         let Settings { format, limit, .. } = *self.settings;
         let summary = self.analysis.summary();
@@ -178,6 +181,25 @@ pub fn write(
         View::Heap => printer.print(&views::heap::rows(analysis), SCREENFUL, heap::heap),
         View::Footprint => {
             printer.print(&views::footprint::rows(analysis, settings.stretches()), SCREENFUL, heap::footprint)
+        }
+        View::Gc => {
+            let rows = views::gc::rows(analysis);
+            let show = |shown: &[_], page: &mut Page| {
+                gc::account(&rows, &analysis.summary(), page);
+                let survivors = views::gc::survivors(analysis);
+                overview::section(
+                    page,
+                    Some("What survives"),
+                    &survivors[..survivors.len().min(SCREENFUL / 3)],
+                    gc::survivors,
+                );
+                overview::section(page, Some("Longest pauses"), shown, gc::pauses);
+            };
+            Printer { empty: Some("No garbage collection was seen.".into()), ..printer }.print(
+                &rows,
+                SCREENFUL / 2,
+                show,
+            )
         }
         View::Waits => printer.print(&views::waits::rows(analysis), SCREENFUL, waits::waits),
         View::Locks => printer.print(&views::locks::rows(analysis), SCREENFUL / 2, waits::locks),

@@ -1,7 +1,7 @@
 //! What `run` prints, and the lines around every other view.
 
 use whyslow_analyze::findings::{self, Kind};
-use whyslow_analyze::views::{calls, cores, deadlocks, heap, hotspots, locks, own, threads, waits};
+use whyslow_analyze::views::{calls, cores, deadlocks, gc, heap, hotspots, locks, own, threads, waits};
 use whyslow_analyze::{Analysis, Code, Reason, Summary, Weight};
 use whyslow_profile::{Scope, Source};
 
@@ -61,7 +61,7 @@ pub fn footer(warnings: &[String], page: &mut Page) {
     }
 }
 
-fn section<R>(page: &mut Page, heading: Option<&str>, rows: &[R], show: fn(&[R], &mut Page)) {
+pub(super) fn section<R>(page: &mut Page, heading: Option<&str>, rows: &[R], show: fn(&[R], &mut Page)) {
     if !rows.is_empty() {
         page.blank();
         heading.inspect(|heading| page.heading(heading));
@@ -73,7 +73,8 @@ fn section<R>(page: &mut Page, heading: Option<&str>, rows: &[R], show: fn(&[R],
 fn wall_time(analysis: &Analysis<'_>, summary: &Summary, settings: &Settings, found: &[Kind], page: &mut Page) {
     /// A wait is worth a line from one part in this many of the run.
     const NOTABLE: u64 = 20;
-    let (threads, notable) = (threads::rows(analysis), summary.wall_ns / NOTABLE);
+    let (mut threads, notable) = (threads::rows(analysis), summary.wall_ns / NOTABLE);
+    threads.retain(|row| row.runtime.is_none() || row.running_ns > notable);
     if threads.iter().map(|row| row.wall_ns - row.running_ns).sum::<u64>() <= notable.max(1_000_000) {
         return;
     }
@@ -145,6 +146,11 @@ pub fn overview(analysis: &Analysis<'_>, settings: &Settings, page: &mut Page) {
         page.blank();
         page.heading("Heap");
         super::heap::overview(&allocations, limit.unwrap_or(LINES), page);
+    }
+    if summary.gc_share >= Some(2.0 * LEAST_SHARE) {
+        page.blank();
+        page.heading("Garbage collection");
+        super::gc::account(&gc::rows(analysis), &summary, page);
     }
     wall_time(analysis, &summary, settings, &found, page);
     footer(&[about_calls, analysis.warnings(&summary)].concat(), page);

@@ -63,7 +63,8 @@ pub fn locks(rows: &[locks::Row], page: &mut Page) {
 pub fn stalls(rows: &[stalls::Row], page: &mut Page) {
     let [function, line] = function_and_line(rows, |row| &row.place);
     let cause = |row: &stalls::Row| {
-        word(row.cause) + &row.reason.map(|reason| format!(" ({})", word(reason))).unwrap_or_default()
+        word(row.cause)
+            + &row.reason.map(word).or(row.generation.clone()).map(|why| format!(" ({why})")).unwrap_or_default()
     };
     page.table([
         Column::new("stalled", Kind::Number, rows, |row| time(row.duration_ns)),

@@ -3,11 +3,13 @@
 //! The probes run between a caller and its callee, so they must leave vector registers alone. They use atomics even for
 //! a thread's own state, since the compiler never merges those into vector moves.
 
+pub mod managed;
 mod modules;
 pub mod probes;
 pub mod stubs;
 mod tables;
 
+use core::ffi::CStr;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
@@ -26,12 +28,16 @@ pub struct Caller {
     busy: AtomicU64,
     /// The process in which `slot` was claimed.
     pid: AtomicU32,
+    /// And under which of the recorders that have attached to it.
+    generation: AtomicU32,
     slot: AtomicPtr<Slot>,
     /// The table in use, and when its window ends.
     table: AtomicU32,
     window_end: AtomicU64,
     /// What the probes have cost this thread so far.
     debt: AtomicU64,
+    /// The calls by number that are open, but had no room in the slot.
+    too_deep: AtomicU32,
     /// The duration of the call that ended last.
     last: AtomicU64,
 }
@@ -92,13 +98,18 @@ impl Caller {
     }
 }
 
-/// Connects to the recorder if it traces, and patches the modules that are loaded.
-pub fn start() -> Option<()> {
-    let path = process::variable(PATH_VARIABLE)?;
+fn connect(path: &CStr) -> Option<*mut Shared> {
     let memory = process::map_shared(path, (size_of::<Shared>(), PLANS_START + PLANS_BYTES), MAGIC)?;
     modules::remember_path(path)?;
-    PID.store(process::page_lost_on_fork()?, Relaxed);
-    SHARED.store(memory as *mut Shared, Release);
+    if PID.load(Relaxed).is_null() {
+        PID.store(process::page_lost_on_fork()?, Relaxed);
+    }
+    Some(memory as *mut Shared)
+}
+
+/// Connects to the recorder if it traces, and patches the modules that are loaded.
+pub fn start() -> Option<()> {
+    SHARED.store(connect(process::variable(PATH_VARIABLE)?)?, Release);
     shared()?.first_stub.store(stubs::first_in_file() as u64, Relaxed);
     probes::calibrate(shared()?);
     modules::refresh()

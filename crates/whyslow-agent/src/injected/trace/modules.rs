@@ -40,13 +40,13 @@ static KNOWN: [Known; 4096] = [const {
 }; 4096];
 
 pub fn remember_path(path: &CStr) -> Option<()> {
-    let room = PATH.get(..path.count_bytes() + 1)?;
+    let room = PATH[..PATH.len() - 1].get(..path.count_bytes() + 1)?;
     room.iter().zip(path.to_bytes_with_nul()).for_each(|(ours, &byte)| ours.store(byte, Relaxed));
     Some(())
 }
 
 fn path() -> &'static CStr {
-    // SAFETY: it is a C string, which is written only once, before any of this runs.
+    // SAFETY: it is a C string, which is written only while no probe is connected, and whose last byte stays zero.
     unsafe { CStr::from_ptr(PATH.as_ptr().cast()) }
 }
 

@@ -95,16 +95,46 @@ impl Caller {
         let Some(call) = slot.open.get(depth).filter(|_| is_tail || stub.is_some()) else {
             return self.count(shared, slot, function, UNTIMED, detour::ticks()).map(|_| None);
         };
+        self.push(slot, call, function, stack_pointer);
+        Some(stub)
+    }
+
+    #[inline(always)]
+    fn push(&self, slot: &Slot, call: &Open, function: u64, stack_pointer: u64) {
         let nesting = &slot.nesting[function as usize % FUNCTIONS];
         nesting.store(nesting.load(Relaxed).wrapping_add(1), Relaxed);
         call.function.store(function, Relaxed);
         call.stack_pointer.store(stack_pointer, Relaxed);
         call.inner.store(0, Relaxed);
         call.debt.store(self.debt.load(Relaxed), Relaxed);
-        slot.depth.store(depth as u32 + 1, Relaxed);
+        slot.depth.store(slot.depth.load(Relaxed) + 1, Relaxed);
         self.owe(INSIDE.load(Relaxed));
         call.start.store(detour::ticks(), Relaxed);
-        Some(stub)
+    }
+
+    /// Opens a call that only its number will close: no native one seems to lie above it.
+    pub(super) fn begin_numbered(&self, shared: &'static Shared, function: u64) -> Option<()> {
+        let slot = self.slot(shared)?;
+        let Some(call) = slot.open.get(slot.depth.load(Relaxed) as usize) else {
+            self.too_deep.store(self.too_deep.load(Relaxed) + 1, Relaxed);
+            return self.count(shared, slot, function, UNTIMED, detour::ticks()).map(drop);
+        };
+        self.push(slot, call, function, u64::MAX);
+        Some(())
+    }
+
+    /// A call that began before tracing did has nothing to close.
+    pub(super) fn end_numbered(&self, shared: &'static Shared, function: u64, now: u64) -> Option<()> {
+        let (slot, debt) = (self.slot(shared)?, self.debt.load(Relaxed));
+        if let Some(rest) = self.too_deep.load(Relaxed).checked_sub(1) {
+            self.too_deep.store(rest, Relaxed);
+            return Some(());
+        }
+        while slot.nesting[function as usize % FUNCTIONS].load(Relaxed) != 0 {
+            let is_it = open(slot, 0)?.function.load(Relaxed) == function;
+            self.close(shared, slot, now, debt, is_it).filter(|()| !is_it)?;
+        }
+        Some(())
     }
 
     #[inline(always)]

@@ -19,6 +19,13 @@ pub const KILL: usize = 62;
 pub const GETPPID: usize = 110;
 pub const GETTID: usize = 186;
 pub const FUTEX: usize = 202;
+pub const READ: usize = 0;
+pub const SOCKET: usize = 41;
+pub const CONNECT: usize = 42;
+pub const SENDMSG: usize = 46;
+pub const SETSOCKOPT: usize = 54;
+pub const FCNTL: usize = 72;
+pub const DUP3: usize = 292;
 
 /// DWARF's numbers.
 pub const FP: u64 = 6;

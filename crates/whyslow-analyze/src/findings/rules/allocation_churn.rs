@@ -9,7 +9,33 @@ use crate::{Certainty, units};
 /// Programs that allocate with care still spend up to a tenth of their time on it.
 const LEAST_SHARE: f64 = 0.13;
 
+/// A managed program allocates inline, where no sample can tell it from other work. But each byte is zeroed and goes
+/// through the caches, which one core does at about this many a nanosecond.
+const BYTES_PER_NANOSECOND: f64 = 4.0;
+const LEAST_MANAGED_SHARE: f64 = 0.2;
+
+fn managed(case: &mut Case<'_, '_>) -> Option<Finding> {
+    let (bytes, timeline) = (case.allocated_bytes(), &case.timeline);
+    let (rate, threads) = (bytes as f64 / timeline.length as f64, timeline.mean(|bin| timeline.running[bin]));
+    let impact = (rate / BYTES_PER_NANOSECOND / threads.max(1.0)).min(threads) + timeline.paused_share();
+    if impact < LEAST_MANAGED_SHARE || case.has_found(Kind::GcPause) {
+        return None;
+    }
+    let source = case.sampled_source(false).or_else(|| case.guessed_source())?;
+    let (bytes, rate) = (units::bytes(bytes), units::bytes((rate * 1e9) as u64));
+    let evidence = format!("The program allocated {bytes} of objects, {rate} a second. {}", source.account);
+    let advice =
+        "reuse objects and buffers between calls, and avoid boxing, temporary strings and copies in the hot loop.";
+    let function = source.site.map(|site| case.function(site));
+    let there: Vec<_> = case.stacks(Claim::Involved).filter(|&stack| case.own_function(stack) == function).collect();
+    case.claim(&there, Claim::Explained);
+    Some(Finding::new(Kind::AllocationChurn, source.site, impact, Certainty::Inferred, evidence, advice))
+}
+
 pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
+    if let Some(finding) = managed(case) {
+        return vec![finding];
+    }
     let all =
         case.group(case.stacks(Claim::Involved).filter(|&stack| case.work[stack].is_some_and(Work::is_allocator)));
     if !all.reaches(LEAST_SHARE) {

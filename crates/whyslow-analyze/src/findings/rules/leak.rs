@@ -74,7 +74,7 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
     piles.into_iter().filter_map(finding).collect()
 }
 
-/// If resident memory keeps growing in a recording without allocations, the command that would show why.
+/// If a native program's resident memory keeps growing in a recording without allocations, the command that would show why.
 pub(in crate::findings) fn growth_hint(case: &Case<'_, '_>) -> Option<String> {
     let (profile, meta) = (case.analysis.profile, &case.analysis.profile.meta);
     let mut readings: BTreeMap<ProcessId, Vec<(Nanos, u64)>> = BTreeMap::new();
@@ -86,7 +86,7 @@ pub(in crate::findings) fn growth_hint(case: &Case<'_, '_>) -> Option<String> {
         let is_lasting = 2 * (life.end - life.start) >= case.timeline.length;
         (is_steady && is_lasting && growth >= WORTH_A_LOOK.max(highest[0] / 4)).then_some((highest[0], highest[3]))
     };
-    let (from, to) = readings.values().filter(|_| meta.heap.is_none()).find_map(grows)?;
+    let (from, to) = readings.values().filter(|_| meta.heap.is_none() && profile.roles.is_empty()).find_map(grows)?;
     let words = meta.command.iter().map(String::as_str);
     let command = shlex::try_join(words).ok().filter(|_| meta.scope == Scope::Launch).unwrap_or("PROGRAM".into());
     let (from, to) = (units::bytes(from), units::bytes(to));

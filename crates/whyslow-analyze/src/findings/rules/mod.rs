@@ -6,6 +6,7 @@ mod deadlock;
 mod dependency_chain;
 mod distributed_cost;
 mod false_sharing;
+mod gc_pause;
 mod hotspot;
 mod indirect_dispatch;
 mod io_wait;
@@ -29,9 +30,10 @@ use super::Finding;
 use super::case::Case;
 
 /// In order: an earlier rule takes what a later one would also fit.
-pub(super) const ALL: [fn(&mut Case<'_, '_>) -> Vec<Finding>; 22] = [
+pub(super) const ALL: [fn(&mut Case<'_, '_>) -> Vec<Finding>; 23] = [
     deadlock::find,
     leak::find,
+    gc_pause::find,
     spin_wait::find,
     oversubscription::find,
     lock_contention::find,

@@ -24,7 +24,7 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
     if crowded < LEAST_CROWDED {
         return Vec::new();
     }
-    let spans = || analysis.threads().flat_map(|thread| analysis.waiting().spans(thread, analysis.times()));
+    let spans = || analysis.program_threads().flat_map(|thread| analysis.waiting().spans(thread, analysis.times()));
     let switches: u64 = spans().map(|(span, _)| u64::from(span.voluntary) + u64::from(span.forced)).sum();
     let cpu: Nanos = spans().map(|(span, _)| span.running).sum();
     let kernel = case.group(case.stacks(Claim::Involved).filter(|&stack| case.is_in_kernel(stack)));

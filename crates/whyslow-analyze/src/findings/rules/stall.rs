@@ -16,7 +16,8 @@ use crate::{Certainty, Reason, bare_name, units};
 const INTERACTIVE: f64 = 0.1;
 const MOST_STALLS: usize = 2000;
 
-fn matters(case: &Case<'_, '_>, row: &Row) -> bool {
+/// Whether anyone would notice the stall.
+pub(super) fn is_noticed(case: &Case<'_, '_>, row: &Row) -> bool {
     let (profile, Some(origin)) = (case.analysis.profile, &row.origin) else { return false };
     let (thread, wait) = (&profile.threads[origin.thread], &profile.waits[origin.loop_wait]);
     let is_pooled = || {
@@ -45,7 +46,7 @@ fn waits_for(row: &Row, other: &Row) -> bool {
 pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
     let mut groups: BTreeMap<Option<NameId>, Vec<Row>> = BTreeMap::new();
     let mut rows = stalls::rows(case.analysis, stalls::DEFAULT_THRESHOLD);
-    rows.retain(|row| matters(case, row));
+    rows.retain(|row| row.cause != Cause::Gc && is_noticed(case, row));
     rows.truncate(MOST_STALLS);
     for row in rows.iter().filter(|row| !rows.iter().any(|other| waits_for(row, other))).cloned() {
         groups

@@ -1,0 +1,81 @@
+//! Where a managed program's objects come from, for the rules about its collector.
+
+use std::collections::BTreeMap;
+
+use whyslow_profile::{HeapFact, Shape, SiteId, StackId};
+
+use super::case::Case;
+use super::work::Work;
+use crate::{Certainty, units};
+
+/// The line that leads in some measure of allocation.
+pub(super) struct Source {
+    pub(super) site: Option<SiteId>,
+    /// A sentence that says how it leads.
+    pub(super) account: String,
+    pub(super) basis: Certainty,
+}
+
+/// The key with the most, with that, and the sum of all.
+fn leader<K: Ord>(weights: impl Iterator<Item = (K, u64)>) -> Option<(K, u64, u64)> {
+    let mut sums: BTreeMap<K, u64> = BTreeMap::new();
+    weights.for_each(|(key, weight)| *sums.entry(key).or_default() += weight);
+    let all = sums.values().sum();
+    sums.into_iter().max_by_key(|it| it.1).filter(|it| it.1 > 0).map(|(key, most)| (key, most, all))
+}
+
+impl Case<'_, '_> {
+    /// From sampled objects: by the bytes that survived, or by all.
+    pub(super) fn sampled_source(&self, by_survivors: bool) -> Option<Source> {
+        let mut types = indexmap::IndexSet::new();
+        let entries = self.analysis.heap_entries(&mut types).into_iter();
+        let managed = entries.filter(|(entry, _)| self.analysis.object_type(entry.site.stack).is_some());
+        let ((site, kind), most, all) = leader(managed.filter_map(|(entry, kind)| {
+            let bytes = match entry.fact {
+                HeapFact::Survived { bytes, .. } if by_survivors => bytes,
+                HeapFact::Turnover(sums) if !by_survivors => sums.bytes,
+                _ => return None,
+            };
+            Some(((self.site(entry.site.stack), kind), bytes))
+        }))?;
+        let account = format!(
+            "{} from here is {} of the {} {}.",
+            types[kind],
+            units::whole_percent(most as f64 / all as f64),
+            units::bytes(all),
+            if by_survivors { "that lived through a collection" } else { "allocated" },
+        );
+        Some(Source { site, account, basis: Certainty::Measured })
+    }
+
+    /// Without those: a thread is seen in the runtime's allocator when it needs more room, or starts a collection, and
+    /// each line is there about in proportion to its bytes.
+    pub(super) fn guessed_source(&self) -> Option<Source> {
+        let (analysis, profile) = (self.analysis, self.analysis.profile);
+        let allocates = |stack: &StackId| self.work[*stack] == Some(Work::Allocating);
+        let held = analysis.sleeps().filter_map(|sleep| Some(&profile.waits[sleep.wait?]));
+        let held =
+            held.filter(|wait| wait.word().is_some_and(|word| word.shape == Shape::Runtime)).map(|wait| wait.stack);
+        let seen = analysis.samples().filter(|sample| analysis.is_programs(sample.thread)).map(|sample| sample.stack);
+        let lines = held.chain(seen).filter(allocates).filter_map(|stack| analysis.ownership().innermost(stack));
+        let (site, most, all) = leader(lines.map(|site| (site, 1)))?;
+        let share = units::whole_percent(most as f64 / all as f64);
+        let hint = if profile.meta.heap.is_none() { " For types and survivors, record with --heap." } else { "" };
+        let account = format!("This line was in the allocator {share} of the times that one was seen there.{hint}");
+        Some(Source { site: Some(site), account, basis: Certainty::Inferred })
+    }
+
+    /// The bytes of objects that were allocated: from samples, or else from how the heap grew between pauses.
+    pub(super) fn allocated_bytes(&self) -> u64 {
+        let entries = self.analysis.heap_entries(&mut indexmap::IndexSet::new());
+        let managed = entries.iter().filter(|(entry, _)| self.analysis.object_type(entry.site.stack).is_some());
+        let sampled: u64 =
+            managed.map(|(it, _)| if let HeapFact::Turnover(sums) = it.fact { sums.bytes } else { 0 }).sum();
+        let mut levels = BTreeMap::new();
+        let grown = self.analysis.collections().into_iter().filter_map(|it| {
+            let earlier = levels.insert(it.process, it.pause.after)??;
+            it.pause.before?.checked_sub(earlier)
+        });
+        if sampled > 0 { sampled } else { grown.sum() }
+    }
+}

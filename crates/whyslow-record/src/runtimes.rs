@@ -1,0 +1,127 @@
+//! Shows managed runtimes what the sampler has seen, and turns what they report into observations.
+
+use rustc_hash::FxHashMap;
+use whyslow_perf::Task;
+use whyslow_profile::{Blocker, Word};
+use whyslow_replay::{Blocked, Observation, What};
+use whyslow_runtimes::{Awaited, Due, News, Told, Wishes};
+
+use crate::clock;
+use crate::proc::{self, Status};
+
+pub(crate) struct Runtimes {
+    pub(crate) all: whyslow_runtimes::Runtimes,
+    /// For a process in a pid namespace of its own: each thread's tid there, and ours for each of those.
+    inner_tids: FxHashMap<u32, u32>,
+    outer_tids: FxHashMap<(u32, u32), u32>,
+    due: FxHashMap<u32, Due>,
+    /// Whether any process has had a runtime that says what its threads are for.
+    pub(crate) has_managed: bool,
+}
+
+fn apply(awaited: Awaited, blocked: &mut Blocked) {
+    (blocked.blocker, blocked.object, blocked.owner) = match awaited {
+        Awaited::Sleep => (Blocker::Sleep, None, None),
+        Awaited::Object { shape, address, name, owner, timed } => {
+            (Blocker::Word(Word { address, global: None, shape, owner: None, timed, shared: false }), name, owner)
+        }
+    };
+}
+
+impl Runtimes {
+    pub(crate) fn new(wishes: &Wishes) -> Self {
+        let (inner_tids, outer_tids, due) = Default::default();
+        Self { all: whyslow_runtimes::Runtimes::new(wishes), inner_tids, outer_tids, due, has_managed: false }
+    }
+
+    fn pass_on(&self, pid: u32, told: Vec<Told>, latest: u64, out: &mut Vec<Observation>) {
+        out.extend(told.into_iter().map(|Told { time, tid, news }| {
+            let tid = if tid == 0 { pid } else { self.outer_tids.get(&(pid, tid)).copied().unwrap_or(tid) };
+            Observation { time: time.min(latest), task: Task { pid, tid }, what: What::Runtime(Box::new(news)) }
+        }));
+    }
+
+    fn named(&self, task: Task, name: &[u8], time: u64) -> Option<Observation> {
+        let duty = self.all.duty(task.pid, &String::from_utf8_lossy(name))?;
+        Some(Observation { time, task, what: What::Runtime(Box::new(News::Duty(duty))) })
+    }
+
+    fn mapped(&mut self, pid: u32, mappings: &[whyslow_perf::Mapping], time: u64, out: &mut Vec<Observation>) {
+        if mappings.iter().filter(|mapping| self.all.mapped(pid, mapping, time)).count() > 0 {
+            self.due.insert(pid, Due { next: 0, ..Due::NEVER });
+            let now = clock::now();
+            out.extend(
+                proc::threads(pid).into_iter().filter_map(|task| self.named(task, &Status::read(task.tid)?.name, now)),
+            );
+        }
+    }
+
+    fn finish(&mut self, pid: u32, time: u64, out: &mut Vec<Observation>) {
+        if self.due.remove(&pid).is_some() {
+            let mut told = Vec::new();
+            self.all.finish(pid, time, &mut told);
+            self.pass_on(pid, told, time - 1, out);
+        }
+    }
+
+    /// Takes note of the observations from `first` on, and has the runtimes explain the waits among them.
+    pub(crate) fn follow(&mut self, first: usize, batch: &mut Vec<Observation>) {
+        let mut out = Vec::new();
+        for Observation { time, task, what } in &mut batch[first..] {
+            let blocked = match what {
+                What::Blocked(blocked) => Some(&mut **blocked),
+                What::Account(account) => account.blocked.as_mut(),
+                _ => None,
+            };
+            if let Some(blocked) =
+                blocked.filter(|it| matches!(it.blocker, Blocker::Word(_)) && self.due.contains_key(&task.pid))
+            {
+                let awaited = self.all.explain(task.pid, self.inner_tids.get(&task.tid).copied().unwrap_or(task.tid));
+                awaited.into_iter().for_each(|awaited| apply(awaited, blocked));
+                // The look now lasts until here, and is good only if the thread has slept all through it.
+                *time = if matches!(what, What::Blocked(_)) { clock::now() } else { *time };
+            }
+            match what {
+                What::Map(mapping) => self.mapped(task.pid, std::slice::from_ref(mapping), *time, &mut out),
+                What::Maps(mappings) => self.mapped(task.pid, mappings, *time, &mut out),
+                What::Name(name) | What::Found { name, .. } => out.extend(self.named(*task, name, *time)),
+                What::InnerTid(inner) => {
+                    self.inner_tids.insert(task.tid, *inner);
+                    self.outer_tids.insert((task.pid, *inner), task.tid);
+                }
+                What::Exec(_) => self.finish(task.pid, *time, &mut out),
+                What::Exit => {
+                    if task.tid == task.pid {
+                        self.finish(task.pid, *time, &mut out);
+                    }
+                    self.inner_tids.remove(&task.tid).and_then(|inner| self.outer_tids.remove(&(task.pid, inner)));
+                }
+                _ => {}
+            }
+        }
+        self.has_managed |=
+            out.iter().any(|it| matches!(&it.what, What::Runtime(news) if matches!(**news, News::Duty(_))));
+        batch.extend(out);
+    }
+
+    /// Asks the runtimes that are due, or nearly, and says what all of them need.
+    pub(crate) fn poll(&mut self, out: &mut Vec<Observation>) -> Due {
+        let now = clock::now();
+        let is_due = |(_, due): &(&u32, &Due)| due.next <= now + clock::MILLISECOND || due.next == u64::MAX;
+        for pid in Vec::from_iter(self.due.iter().filter(is_due).map(|(&pid, _)| pid)) {
+            let mut told = Vec::new();
+            self.due.insert(pid, self.all.poll(pid, now, &mut told));
+            self.pass_on(pid, told, u64::MAX, out);
+        }
+        self.due.values().fold(Due::NEVER, |a, b| Due {
+            next: a.next.min(b.next),
+            settled: a.settled.min(b.settled),
+            is_urgent: a.is_urgent || b.is_urgent,
+        })
+    }
+
+    /// The recording ends at `time`.
+    pub(crate) fn stop(&mut self, time: u64, out: &mut Vec<Observation>) {
+        Vec::from_iter(self.due.keys().copied()).into_iter().for_each(|pid| self.finish(pid, time, out));
+    }
+}

@@ -1,0 +1,112 @@
+//! How HotSpot lays out its frames on x86-64.
+
+use whyslow_binary::arch::{self, FP};
+use whyslow_binary::unwind::{Cursor, Registers};
+
+use super::blobs::Compiled;
+use crate::remote::Remote;
+
+const WORD: u64 = 8;
+const RAX: u16 = 0;
+/// The interpreter keeps the address of the current bytecode here, or on entry its caller's stack pointer.
+const R13: u16 = 13;
+
+/// Where an interrupted compiled frame has its return address.
+#[derive(Clone, Copy)]
+pub(super) enum Stage {
+    /// The frame is whole.
+    Body,
+    /// This far above the stack pointer. The frame pointer has not been changed yet, or has been restored.
+    Partial(u64),
+    /// Only the saved frame pointer lies below it.
+    Popping,
+}
+
+pub(super) fn stage(remote: &Remote, compiled: &Compiled, pc: u64) -> Stage {
+    if pc <= compiled.prologue.start {
+        return Stage::Partial(0);
+    }
+    if compiled.prologue.contains(&pc) {
+        let done = remote.bytes(compiled.prologue.start, pc - compiled.prologue.start);
+        return done.and_then(|code| arch::stack_growth(&code)).map_or(Stage::Body, Stage::Partial);
+    }
+    // An epilogue ends: `pop rbp; cmp rsp, [r15 + poll]; ja slow; ret`.
+    match remote.array::<7>(pc) {
+        Some([0x5d, 0xc3 | 0x49, ..]) => Stage::Popping,
+        Some([0xc3, ..] | [0x49, 0x3b, 0x67 | 0xa7, ..] | [0x0f, 0x87, .., 0xc3]) => Stage::Partial(0),
+        _ => Stage::Body,
+    }
+}
+
+fn caller(pc: u64, sp: u64, fp: Option<u64>) -> Registers {
+    let mut registers = Registers::new(pc, sp);
+    fp.into_iter().for_each(|fp| registers.set(FP, fp));
+    registers
+}
+
+/// The caller of a whole frame of `bytes` at `sp`.
+pub(super) fn above(cursor: &Cursor<'_>, sp: u64, bytes: u64) -> Option<Registers> {
+    let top = sp.checked_add(bytes).filter(|_| bytes >= 2 * WORD)?;
+    Some(caller(cursor.word(top - WORD)?, top, cursor.word(top - 2 * WORD)))
+}
+
+/// The caller whose return address is at `slot`, of a frame that has at most pointed the frame pointer at itself.
+pub(super) fn returning_by(cursor: &Cursor<'_>, slot: u64) -> Option<Registers> {
+    let fp = cursor.registers().get(FP);
+    let fp = if fp == slot.checked_sub(WORD) { cursor.word(fp?) } else { fp };
+    Some(caller(cursor.word(slot)?, slot + WORD, fp))
+}
+
+/// The caller of an interrupted compiled frame.
+pub(super) fn at_stage(cursor: &Cursor<'_>, stage: Stage, frame: u64) -> Option<Registers> {
+    let sp = cursor.registers().sp();
+    match stage {
+        Stage::Body => above(cursor, sp, frame),
+        Stage::Popping => above(cursor, sp, 2 * WORD),
+        Stage::Partial(bytes) => returning_by(cursor, sp.checked_add(bytes)?),
+    }
+}
+
+/// The caller of a frame that the frame pointer points at.
+pub(super) fn linked(cursor: &Cursor<'_>) -> Option<Registers> {
+    let fp = cursor.registers().get(FP).filter(|&fp| fp >= cursor.registers().sp())?;
+    above(cursor, fp, 2 * WORD)
+}
+
+/// A frame of the interpreter.
+pub(super) struct Interpreted {
+    pub(super) method: u64,
+    /// The address of the bytecode as it was last saved.
+    pub(super) bytecode: u64,
+    pub(super) caller: Registers,
+}
+
+pub(super) fn interpreted(cursor: &Cursor<'_>, registers: &Registers) -> Option<Interpreted> {
+    let fp = registers.get(FP).filter(|&fp| fp >= registers.sp().saturating_add(8 * WORD))?;
+    let below = |words: u64| cursor.word(fp - words * WORD);
+    // The interpreter extends its caller's frame for its locals, and keeps the stack pointer as it was before.
+    let sp = below(1).filter(|&sp| sp > fp)?;
+    let caller = caller(cursor.word(fp.checked_add(WORD)?)?, sp, cursor.word(fp));
+    Some(Interpreted { method: below(3)?, bytecode: below(8)?, caller })
+}
+
+/// The bytecode that an interrupted interpreter may be at.
+pub(super) fn live_bytecode(cursor: &Cursor<'_>) -> Option<u64> {
+    cursor.registers().get(R13).filter(|_| !cursor.is_in_call())
+}
+
+/// Where the caller may be while the interpreter, or an adapter into it, builds a frame: it holds the return address in
+/// a register for a while, and moves it on the stack.
+pub(super) fn entering(cursor: &Cursor<'_>) -> Option<impl Iterator<Item = Registers>> {
+    const MOST_LOCALS: u64 = 256;
+    let registers = cursor.registers();
+    let sp = registers.get(R13).filter(|sp| sp.wrapping_sub(registers.sp()) <= MOST_LOCALS * WORD)?;
+    let held = registers.get(RAX).map(|pc| caller(pc, sp, registers.get(FP)));
+    let pushed = [returning_by(cursor, registers.sp()), returning_by(cursor, registers.sp() + WORD), linked(cursor)];
+    Some(pushed.into_iter().flatten().map(move |it| caller(it.pc(), sp, it.get(FP))).chain(held))
+}
+
+/// Whether the instruction before `address` is a call.
+pub(super) fn follows_call(remote: &Remote, address: u64) -> Option<bool> {
+    remote.array::<8>(address.wrapping_sub(8)).map(|code| arch::ends_in_call(&code))
+}

@@ -1,0 +1,116 @@
+//! Managed runtimes, each in a folder of its own.
+//!
+//! A runtime has two halves. [`Runtime`] runs beside the sampler, where it sees the process as it is now: it explains
+//! waits, and reports collections. [`Frames`] runs beside the unwinder, a few milliseconds later, and steps through the
+//! runtime's frames in each copy of a stack. What they learn leaves as [`News`], in terms that fit any runtime.
+#![forbid(unsafe_code)]
+
+mod bytes;
+mod catalog;
+mod jit;
+mod jvm;
+mod news;
+mod remote;
+mod sampled;
+mod survey;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use catalog::{Catalog, SharedCatalog};
+pub use news::{Allocated, Awaited, News, Started, Told};
+pub use survey::{Due, Runtimes};
+use whyslow_binary::unwind::{Cursor, Registers};
+use whyslow_perf::Mapping;
+use whyslow_profile::{Duty, HeapMode};
+
+/// What the user asked of every runtime.
+#[derive(Clone, Default)]
+pub struct Wishes {
+    /// Whether whyslow starts the target, and can set its environment.
+    pub is_launch: bool,
+    /// Whether processes are only to be read, as in a recording of the whole system.
+    pub is_passive: bool,
+    /// Allocations.
+    pub heap: Option<HeapMode>,
+    /// Traced calls.
+    pub tracer: Option<Arc<dyn Tracer>>,
+    /// Whether code that was compiled before we attached is to be compiled again, with full line tables.
+    pub recompile: bool,
+    /// The agent's file, if one of the above needs it.
+    pub agent: Option<PathBuf>,
+}
+
+/// The recorder's list of traced functions, which a runtime adds its methods to.
+pub trait Tracer: Send + Sync {
+    /// The path of the memory that the agent's probes write to.
+    fn memory(&self) -> OsString;
+    /// Whether the user's globs mean this method. Wildcards alone do not mean those of a standard library.
+    fn wants(&self, method: &str, is_standard: bool) -> bool;
+    /// The number for the method's probes, if there is one left.
+    fn number(&self, module: &str, method: &str) -> Option<u16>;
+    /// Says that a wanted method is not traced, and why.
+    fn skip(&self, module: &str, method: &str, reason: &str);
+}
+
+/// One of a runtime's frames.
+pub struct Step {
+    /// Its address in the runtime's [`Catalog`], unless it is not worth showing.
+    pub address: Option<u64>,
+    /// Its caller.
+    pub caller: Caller,
+}
+
+/// How a frame is left.
+pub enum Caller {
+    /// The runtime's own tables say so.
+    Known(Registers),
+    /// A search of the stack found it.
+    Guessed(Registers),
+    /// The unwinder can tell as well as the runtime can.
+    Native,
+    /// It was not found.
+    Lost,
+}
+
+/// Steps through one process's generated code.
+pub trait Frames: Send {
+    /// The frame that `cursor` was at, `depth` frames from the innermost, at `time`. `None` if it is not the runtime's.
+    fn step(&mut self, cursor: &Cursor<'_>, depth: usize, time: u64) -> Option<Step>;
+
+    /// Names the frames that could not be named when they were seen, and gives notes for the reader of the report.
+    fn settle(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// One process's runtime. Its tids are those of the process's own pid namespace.
+trait Runtime {
+    /// Adds what has happened, and says when to ask again.
+    fn poll(&mut self, now: u64, out: &mut Vec<Told>) -> Due;
+
+    /// What the runtime's thread of this name is for, if it is one of the runtime's own.
+    fn duty(&self, _thread: &str) -> Option<Duty> {
+        None
+    }
+
+    /// What a thread that has just been seen in a futex waits for, if that is the runtime's to say.
+    fn explain(&mut self, _tid: u32) -> Option<Awaited> {
+        None
+    }
+
+    /// The recording or the process has ended: adds the last of what happened, and undoes what was done to the process.
+    fn finish(&mut self, _now: u64, _out: &mut Vec<Told>) {}
+}
+
+/// A kind of runtime.
+trait Kind {
+    /// The variables that a launched target needs, in case it is of this kind.
+    fn environment(&self) -> Vec<(OsString, OsString)> {
+        Vec::new()
+    }
+
+    /// The runtime of process `pid`, if `mapping` shows it to be of this kind.
+    fn recognise(&mut self, pid: u32, mapping: &Mapping, time: u64) -> Option<Box<dyn Runtime>>;
+}

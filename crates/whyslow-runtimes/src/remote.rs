@@ -1,0 +1,101 @@
+//! A running process's memory and files. Whatever is read may be changing, so nothing is trusted.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use procfs::process::Process;
+
+use crate::bytes::Bytes;
+
+/// No table of a runtime is longer, so a longer read comes from a stale pointer.
+const LONGEST_READ: u64 = 16 << 20;
+
+/// It stays bound to one program: after an `exec` or an exit, every read fails.
+pub(crate) struct Remote(File);
+
+/// Where we find the file that process `pid` knows as `path`.
+pub(crate) fn seen_by(pid: u32, path: &[u8]) -> PathBuf {
+    let path = Path::new(OsStr::from_bytes(path));
+    let base = if path.is_absolute() { "root" } else { "cwd" };
+    Path::new(&format!("/proc/{pid}/{base}")).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// The pid that a process has in its own namespace.
+pub(crate) fn inner_pid(pid: u32) -> u32 {
+    let status = Process::new(pid as i32).and_then(|process| process.status());
+    status.ok().and_then(|status| status.nspid?.pop()).map_or(pid, |inner| inner as u32)
+}
+
+/// When a process started, or up to a second earlier.
+pub(crate) fn started(pid: u32) -> Option<std::time::SystemTime> {
+    let ticks = Process::new(pid as i32).ok()?.stat().ok()?.starttime;
+    let seconds = procfs::boot_time_secs().ok()? + ticks / procfs::ticks_per_second();
+    std::time::UNIX_EPOCH.checked_add(std::time::Duration::from_secs(seconds))
+}
+
+/// `CLOCK_MONOTONIC`, in nanoseconds.
+pub(crate) fn now() -> u64 {
+    nix::time::ClockId::CLOCK_MONOTONIC.now().map_or(0, |time| std::time::Duration::from(time).as_nanos() as u64)
+}
+
+/// What to add to a time since 1970 to get one of [`now`].
+pub(crate) fn unix_offset() -> i64 {
+    now() as i64 - std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64
+}
+
+impl Remote {
+    pub(crate) fn open(pid: u32, writable: bool) -> io::Result<Self> {
+        File::options().read(true).write(writable).open(format!("/proc/{pid}/mem")).map(Self)
+    }
+
+    pub(crate) fn bytes(&self, address: u64, length: u64) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; (length <= LONGEST_READ).then_some(length as usize)?];
+        self.0.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
+    }
+
+    pub(crate) fn array<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        self.0.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
+    }
+
+    pub(crate) fn u8(&self, address: u64) -> Option<u8> {
+        self.array(address).map(u8::from_le_bytes)
+    }
+
+    pub(crate) fn u16(&self, address: u64) -> Option<u16> {
+        self.array(address).map(u16::from_le_bytes)
+    }
+
+    pub(crate) fn u32(&self, address: u64) -> Option<u32> {
+        self.array(address).map(u32::from_le_bytes)
+    }
+
+    pub(crate) fn u64(&self, address: u64) -> Option<u64> {
+        self.array(address).map(u64::from_le_bytes)
+    }
+
+    /// The pointer at `address`, unless it is null or is none. Any offset of a field can be added to it.
+    pub(crate) fn pointer(&self, address: u64) -> Option<u64> {
+        self.u64(address).filter(is_pointer)
+    }
+
+    /// Text of up to 255 bytes that ends in a zero.
+    pub(crate) fn text(&self, address: u64) -> Option<String> {
+        let mut bytes = [0; 256];
+        let length = self.0.read_at(&mut bytes, address).ok()?;
+        Bytes(&bytes[..length]).text()
+    }
+
+    pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> Option<()> {
+        self.0.write_all_at(bytes, address).ok()
+    }
+}
+
+/// Whether a process could have mapped this address.
+pub(crate) fn is_pointer(address: &u64) -> bool {
+    (4096..1 << 56).contains(address)
+}
