@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use whyslow_profile::{HeapFact, Shape, SiteId, StackId};
+use whyslow_profile::{HeapFact, Pause, Shape, SiteId, StackId};
 
 use super::case::Case;
 use super::work::Work;
 use crate::{Certainty, units};
+
+/// The share of the run from which pauses are a problem.
+pub(super) const LEAST_PAUSED: f64 = 0.1;
 
 /// The line that leads in some measure of allocation.
 pub(super) struct Source {
@@ -63,6 +66,17 @@ impl Case<'_, '_> {
         let hint = if profile.meta.heap.is_none() { " For types and survivors, record with --heap." } else { "" };
         let account = format!("This line was in the allocator {share} of the times that one was seen there.{hint}");
         Some(Source { site: Some(site), account, basis: Certainty::Inferred })
+    }
+
+    /// Whether pauses take much of the run only by their number: they are short, and nearly nothing lives through them.
+    pub(super) fn collects_only_churn(&self) -> bool {
+        const SHORT: u64 = 5_000_000;
+        const FEW: u64 = 50;
+        let all = self.analysis.collections();
+        let sum = |field: fn(&Pause) -> u64| all.iter().map(|it| field(&it.pause)).sum::<u64>();
+        self.timeline.paused_share() >= LEAST_PAUSED
+            && sum(|pause| pause.length) < SHORT * sum(|pause| pause.count.into())
+            && sum(|pause| pause.promoted.unwrap_or(0)) < self.allocated_bytes() / FEW
     }
 
     /// The bytes of objects that were allocated: from samples, or else from how the heap grew between pauses.

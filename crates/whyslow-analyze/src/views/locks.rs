@@ -54,6 +54,8 @@ pub struct Row {
     pub holder_reason: Option<Reason>,
     #[serde(skip)]
     pub(crate) site: Option<SiteId>,
+    #[serde(skip)]
+    pub(crate) holder_site: Option<SiteId>,
 }
 
 impl Analysis<'_> {
@@ -134,7 +136,7 @@ fn add_holder(analysis: &Analysis<'_>, row: &mut Row, lock: LockKey, sleeps: &[S
         let Place { function, file, line, .. } = analysis.place(site);
         (row.holder, row.holder_file, row.holder_line) = (Some(function), file, line);
         row.holder_basis = Some(if measured >= inferred { Certainty::Measured } else { Certainty::Inferred });
-        row.holder_reason = doing.reason();
+        (row.holder_reason, row.holder_site) = (doing.reason(), Some(site));
     }
 }
 

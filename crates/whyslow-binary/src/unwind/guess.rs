@@ -47,6 +47,24 @@ fn by_search(callee: &Registers, memory: &[StackCopy], mappings: &impl Mappings)
     })
 }
 
+/// The caller of a short routine that has pushed nothing. This is no guess: the call on top of the stack leads to it.
+pub(super) fn frameless(
+    place: Place<'_>,
+    callee: &Registers,
+    memory: &[StackCopy],
+    mappings: &impl Mappings,
+) -> Option<Registers> {
+    const LONGEST: u64 = 64;
+    let (Place::File(table, address), (pc, call)) = (place, return_address(callee.sp(), memory, mappings)?) else {
+        return None;
+    };
+    let (calling, Call::Direct(start)) = call? else { return None };
+    let done = table.image().bytes_at(&(start..address)).filter(|done| done.len() as u64 <= LONGEST)?;
+    let mut caller = Registers::new(pc, callee.sp() + WORD);
+    callee.get(arch::FP).into_iter().for_each(|pointer| caller.set(arch::FP, pointer));
+    (std::ptr::eq(table, calling) && arch::stack_growth(done) == Some(0)).then_some(caller)
+}
+
 /// The caller of a frame that has no unwind table.
 pub(super) fn caller(
     place: Place<'_>,

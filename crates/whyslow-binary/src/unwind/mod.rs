@@ -130,6 +130,9 @@ impl<'a> Cursor<'a> {
     }
 
     fn guess(&mut self, place: Place<'_>, mappings: &impl Mappings) -> Result<(), StackEnd> {
+        if let Some(caller) = guess::frameless(place, &self.registers, self.memory, mappings) {
+            return self.enter(caller, true);
+        }
         self.guessed = true;
         let caller = guess::caller(place, &self.registers, self.memory, mappings);
         self.enter(caller.ok_or(StackEnd::Cut)?, true)

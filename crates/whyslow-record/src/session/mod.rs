@@ -242,7 +242,7 @@ impl Session {
             let send_at = last_sent + if is_urgent { URGENT_INTERVAL } else { usual };
             if !is_behind && (now >= send_at || self.batch.len() >= BATCH_LENGTH) {
                 let settled = self.collectors.iter_mut().map(|it| it.take(&mut self.batch)).fold(due.settled, u64::min);
-                self.sink.send(std::mem::take(&mut self.batch), settled.min(now - RING_DELAY));
+                self.sink.send(std::mem::take(&mut self.batch), settled.min(now - RING_DELAY).min(deadline));
                 (last_sent, inspected) = (now, 0);
                 let elapsed = Duration::from_nanos(now.saturating_sub(self.origin));
                 progress(Status {

@@ -21,6 +21,7 @@ layout! {
         segment_bits: "CodeHeap::_log2_segment_size",
         low: "VirtualSpace::_low_boundary",
         high: "VirtualSpace::_high_boundary",
+        committed: "VirtualSpace::_high",
         block: "HeapBlock",
         is_used: "HeapBlock::Header::_used",
         header: "nmethod",
@@ -101,6 +102,8 @@ pub(super) struct Blob {
 
 struct Heap {
     addresses: Range<u64>,
+    /// Where the VM says how much of it is in use.
+    top: u64,
     map: u64,
     segment_bits: u32,
 }
@@ -122,6 +125,7 @@ impl CodeCache {
             Some(Heap {
                 addresses: remote.pointer(heap + layout.memory + layout.low)?
                     ..remote.pointer(heap + layout.memory + layout.high)?,
+                top: heap + layout.memory + layout.committed,
                 map: remote.pointer(heap + layout.map + layout.low)?,
                 segment_bits: remote.u32(heap + layout.segment_bits).filter(|&bits| bits < 32)?,
             })
@@ -204,20 +208,21 @@ impl CodeCache {
         self.read(self.start(address)?).filter(|blob| blob.addresses.contains(&address))
     }
 
-    /// Whether a compiled method's memory has gone to another. A method that was only freed has not.
-    pub(super) fn is_replaced(&self, blob: &Blob) -> bool {
-        let id = || self.vm.remote.u32(blob.addresses.start + self.layout.id);
-        blob.compiled.as_ref().is_some_and(|compiled| id().is_some_and(|id| id != compiled.id))
+    /// Whether a blob has been freed. Its header can outlast it, since the VM fills a free block from the end.
+    pub(super) fn is_freed(&self, blob: &Blob) -> bool {
+        let (layout, id) = (self.layout, blob.compiled.as_ref().map(|compiled| compiled.id));
+        self.vm.remote.bytes(blob.addresses.start - layout.block, layout.block + layout.id + 4).is_some_and(|block| {
+            Bytes::at(&block, layout.is_used).u8() != Some(1)
+                || id.is_some() && Bytes::at(&block, layout.block + layout.id).u32() != id
+        })
     }
 
     /// Every blob.
     pub(super) fn all(&self) -> Vec<Blob> {
         let mut all = Vec::new();
         for heap in &self.heaps {
-            const PAGE: u64 = 4096;
-            let pages = (0..(heap.addresses.end - heap.addresses.start) >> heap.segment_bits).step_by(PAGE as usize);
-            // Only the start of the map is committed.
-            let map = pages.map_while(|first| self.vm.remote.bytes(heap.map + first, PAGE)).flatten();
+            let used = self.vm.remote.pointer(heap.top).unwrap_or(0).saturating_sub(heap.addresses.start);
+            let map = self.vm.remote.bytes(heap.map, used >> heap.segment_bits).unwrap_or_default();
             let starts =
                 (0u64..).zip(map).filter(|&(_, byte)| byte == 0).map(|(segment, _)| segment << heap.segment_bits);
             all.extend(starts.filter_map(|offset| self.read(heap.addresses.start + offset + self.layout.block)));

@@ -57,6 +57,8 @@ pub(super) struct JvmFrames {
     /// Where Java code returns to when the VM has called it.
     entry_return: u64,
     epoch: u64,
+    /// The time of the last sample.
+    sampled: u64,
     /// Compilations up to this one are known to lack full line tables, if any do.
     coarse_until: Option<u32>,
     /// Samples in compiled code, and in such code.
@@ -66,8 +68,6 @@ pub(super) struct JvmFrames {
 impl JvmFrames {
     pub(super) fn new(vm: &Arc<Vm>, catalog: SharedCatalog, has_coarse_code: bool) -> Option<Self> {
         let cache = CodeCache::new(vm)?;
-        let is_mended = vm.is_on(super::FULL_LINE_TABLES);
-        let newest = || cache.all().iter().filter_map(|blob| Some(blob.compiled.as_ref()?.id)).max().unwrap_or(0);
         Some(Self {
             vm: vm.clone(),
             catalog,
@@ -78,16 +78,19 @@ impl JvmFrames {
             interpreter: 0..0,
             entry_return: 0,
             epoch: 0,
-            coarse_until: has_coarse_code.then(|| if is_mended { newest() } else { u32::MAX }),
+            sampled: 0,
+            coarse_until: has_coarse_code.then_some(u32::MAX),
             leaves: (0, 0),
             cache,
         })
     }
 
     fn begin_epoch(&mut self, time: u64) {
-        self.epoch = time;
-        if self.methods.refresh(time) {
-            self.blobs.retain(|_, known| known.blob.compiled.is_some() && !self.cache.is_replaced(&known.blob));
+        if std::mem::replace(&mut self.epoch, time) == 0
+            && self.coarse_until.is_some()
+            && self.vm.is_on(super::FULL_LINE_TABLES)
+        {
+            self.coarse_until = self.cache.all().iter().filter_map(|blob| Some(blob.compiled.as_ref()?.id)).max();
         }
         let (remote, layout) = (&self.vm.remote, self.layout);
         let bounds = || {
@@ -101,12 +104,16 @@ impl JvmFrames {
     /// The start of the blob that holds `address`, which is then in `blobs`.
     fn find(&mut self, address: u64) -> Option<u64> {
         let near = self.blobs.range_mut(..=address).next_back().filter(|(_, it)| it.blob.addresses.contains(&address));
-        if let Some((&start, known)) = near
-            && (std::mem::replace(&mut known.checked, self.epoch) == self.epoch || !self.cache.is_replaced(&known.blob))
-        {
-            return Some(start);
-        }
-        let blob = self.cache.find(address)?;
+        let blob = match near {
+            Some((&start, known)) => {
+                let is_checked = std::mem::replace(&mut known.checked, self.epoch) == self.epoch;
+                // What was freed since the sample, and not yet replaced, is still the answer.
+                let successor = (!is_checked && self.cache.is_freed(&known.blob)).then(|| self.cache.find(address));
+                let Some(Some(successor)) = successor else { return Some(start) };
+                successor
+            }
+            None => self.cache.find(address)?,
+        };
         let Range { start, end } = blob.addresses;
         let stale = self.blobs.range(..end).rev().take_while(|(_, known)| known.blob.addresses.end > start);
         for start in Vec::from_iter(stale.map(|(&start, _)| start)) {
@@ -173,7 +180,7 @@ impl JvmFrames {
     }
 
     fn entering(&mut self, cursor: &Cursor<'_>, catalog: &mut Catalog) -> Option<Registers> {
-        arch::entering(cursor)?.find(|caller| self.is_sure_caller(cursor, caller, catalog))
+        arch::entering(cursor).find(|caller| self.is_sure_caller(cursor, caller, catalog))
     }
 
     fn in_interpreter(&mut self, cursor: &Cursor<'_>, catalog: &mut Catalog) -> Step {
@@ -192,7 +199,7 @@ impl JvmFrames {
         }
         let Some((method, frame)) = frame else { return Step { address: None, caller: Caller::Lost } };
         let bytecode = live.into_iter().chain([frame.bytecode]).find(|bytecode| method.code.contains(bytecode));
-        let line = bytecode.and_then(|bytecode| method.line((bytecode - method.code.start) as u32));
+        let line = bytecode.and_then(|bytecode| method.interpreted_line((bytecode - method.code.start) as u32));
         Step { address: Some(catalog.line(method.function, line)), caller: Caller::Known(frame.caller) }
     }
 
@@ -222,10 +229,13 @@ impl JvmFrames {
             }
             None => {
                 let name = || self.stubs.name(&self.vm, &known.blob, pc).map(|name| catalog.label(&name));
-                (*known.labels.entry(pc).or_insert_with(name), arch::above(cursor, sp, known.blob.frame))
+                (
+                    *known.labels.entry(pc).or_insert_with(name),
+                    arch::above(cursor, sp, known.blob.frame).or_else(|| arch::behind_barrier(cursor)),
+                )
             }
         };
-        let is_adapter = known.blob.name.contains("adapters");
+        let (is_adapter, is_stub) = (known.blob.name.contains("adapters"), known.blob.compiled.is_none());
         let is_in_call = cursor.is_in_call();
         let caller = match expected {
             _ if pc == self.entry_return => arch::linked(cursor).map_or(Caller::Lost, Caller::Known),
@@ -236,8 +246,17 @@ impl JvmFrames {
                 None => self.search(cursor, catalog),
             },
         };
-        // The stub by which the VM calls Java returns to native code.
-        let caller = if address.is_none() && matches!(caller, Caller::Lost) { Caller::Native } else { caller };
+        // The VM calls some stubs itself.
+        let native = || {
+            arch::returning_by(cursor, sp).filter(|it| {
+                !self.cache.contains(it.pc()) && arch::follows_call(&self.vm.remote, it.pc()) == Some(true)
+            })
+        };
+        let caller = match caller {
+            Caller::Lost if address.is_none() => Caller::Native,
+            Caller::Lost if is_stub => native().map_or(Caller::Lost, Caller::Known),
+            found => found,
+        };
         Some(Step { address, caller })
     }
 }
@@ -245,7 +264,8 @@ impl JvmFrames {
 impl Frames for JvmFrames {
     fn step(&mut self, cursor: &Cursor<'_>, depth: usize, time: u64) -> Option<Step> {
         let pc = Some(cursor.registers().pc()).filter(|&pc| self.cache.contains(pc))?;
-        if time.abs_diff(self.epoch) > TRUSTED || self.entry_return == 0 {
+        let has_unloaded = std::mem::replace(&mut self.sampled, time) != time && self.methods.refresh(time);
+        if has_unloaded || time.abs_diff(self.epoch) > TRUSTED || self.entry_return == 0 {
             self.begin_epoch(time);
         }
         let catalog = self.catalog.clone();

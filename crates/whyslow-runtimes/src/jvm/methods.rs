@@ -20,6 +20,7 @@ use crate::remote::is_pointer;
 const REMEMBERED: u64 = 10_000_000_000;
 const REMEMBERED_UNCOUNTED: u64 = 200_000_000;
 const HAS_LINES: u16 = 1;
+const MONITOR_ENTER: u8 = 194;
 
 layout! {
     Layout {
@@ -41,12 +42,19 @@ pub(super) struct Method {
     pub(super) code: Range<u64>,
     /// Each line's first offset in that, in order.
     lines: Vec<(u32, u32)>,
+    /// Those of the offsets that follow a `monitorenter`.
+    after_locks: Vec<u32>,
 }
 
 impl Method {
     /// The line of an offset in its bytecode.
     pub(super) fn line(&self, offset: u32) -> Option<u32> {
         self.lines[..self.lines.partition_point(|line| line.0 <= offset)].last().map(|line| line.1)
+    }
+
+    /// The same for the interpreter, which moves on before it waits for a lock.
+    pub(super) fn interpreted_line(&self, offset: u32) -> Option<u32> {
+        self.line(offset - u32::from(self.after_locks.contains(&offset)))
     }
 }
 
@@ -84,22 +92,18 @@ impl Methods {
         Some(Self { vm: vm.clone(), layout, counters, sources: None, known, ids, unloaded: None, since: 0 })
     }
 
-    /// Forgets the methods if any may have been freed, and says whether classes were unloaded.
+    /// Forgets the methods if any may have been freed, and says whether it has.
     pub(super) fn refresh(&mut self, time: u64) -> bool {
+        let unloaded = self.counters.as_mut().and_then(|counters| counters.number("java.cls.unloadedClasses"));
+        let is_old = time > self.since + if unloaded.is_some() { REMEMBERED } else { REMEMBERED_UNCOUNTED };
         // When the process is gone, what is remembered is all that there is.
-        if !self.vm.is_alive() {
-            return false;
-        }
-        let count = |counters: &mut Counters| counters.number("java.cls.unloadedClasses");
-        let unloaded = self.counters.as_mut().and_then(count);
-        let has_unloaded =
-            std::mem::replace(&mut self.unloaded, unloaded).is_some_and(|before| Some(before) != unloaded);
-        if has_unloaded || time > self.since + if unloaded.is_some() { REMEMBERED } else { REMEMBERED_UNCOUNTED } {
-            self.since = time;
+        let forgets = (is_old || unloaded != self.unloaded) && self.vm.is_alive();
+        if forgets {
+            (self.since, self.unloaded) = (time, unloaded);
             self.known.clear();
             self.ids.clear();
         }
-        has_unloaded
+        forgets
     }
 
     fn source(&mut self, class: &str, file: &str) -> String {
@@ -132,14 +136,17 @@ impl Methods {
         let start = address + layout.header;
         let code = start..start + u64::from(Bytes::at(&header, layout.code_size).u16()?);
         let end = address + 8 * u64::from(Bytes::at(&header, layout.words).u32()?);
+        let body = vm.remote.bytes(start, end.checked_sub(start)?)?;
         let lines = match Bytes::at(&header, layout.flags).u16()? & HAS_LINES {
             0 => Vec::new(),
-            _ => line_table(&vm, Bytes(&vm.remote.bytes(code.end, end.checked_sub(code.end)?)?))?,
+            _ => line_table(&vm, Bytes::at(&body, code.end - start))?,
         };
+        let follows_lock = |&offset: &u32| body.get((offset as usize).wrapping_sub(1)) == Some(&MONITOR_ENTER);
+        let after_locks = lines.iter().map(|line| line.0).filter(follows_lock).collect();
         let file = vm.remote.u16(pool + layout.file).filter(|&index| index != 0);
         let file = file.and_then(|index| vm.constant(pool, index.into())).map(|file| self.source(&class, &file));
         let name = if class == PROBE_CLASS { Frame::AGENT.into() } else { names::method(&class, &name) };
-        Some(Method { function: catalog.function(name, file), code, lines })
+        Some(Method { function: catalog.function(name, file), code, lines, after_locks })
     }
 
     /// The address of the method that JNI knows by this id.

@@ -6,6 +6,9 @@ mod annotating;
 mod benchmarking;
 mod calls;
 mod heap;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/cli/managed.rs"]
+mod managed;
 mod measure;
 mod recording;
 mod replay;
@@ -13,6 +16,7 @@ mod reporting;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/cli/rig.rs"]
 mod rig;
+mod runtimes;
 
 use rig::{Outcome, Rig, Skip, Source};
 
@@ -31,6 +35,8 @@ const SECTIONS: &[Section] = &[
     ("replay", replay::throughput),
     ("heap", heap::cost),
     ("calls", calls::cost),
+    ("jvm", runtimes::jvm),
+    ("javac", runtimes::javac),
     ("overhead", benchmarking::overhead),
     ("alarms", benchmarking::false_alarms),
     ("power", benchmarking::power),

@@ -7,8 +7,10 @@ mod diff;
 mod files;
 mod findings;
 mod heap;
+mod jvm;
 mod lab;
 mod launch;
+mod managed;
 mod rig;
 mod server;
 mod stacks;
@@ -53,6 +55,7 @@ fn main() {
         files::ONCE,
         findings::ONCE,
         heap::ONCE,
+        jvm::ONCE,
         lab::ONCE,
         launch::ONCE,
         symbols::ONCE,
@@ -66,6 +69,7 @@ fn main() {
         calls::EACH_SOURCE,
         findings::EACH_SOURCE,
         heap::EACH_SOURCE,
+        jvm::EACH_SOURCE,
         launch::EACH_SOURCE,
         stacks::EACH_SOURCE,
         symbols::EACH_SOURCE,

@@ -63,18 +63,14 @@ impl Machine {
 }
 
 impl Jni {
-    /// Defines a class in the boot loader, with these names, signatures and functions as its native methods.
-    pub fn define(self, name: &CStr, bytes: &[u8], natives: &[[*const c_void; 3]]) -> Option<()> {
-        // SAFETY: these are `DefineClass`, `RegisterNatives` and `ExceptionClear`, and the lengths are the slices' own.
+    /// Defines a class in the boot loader.
+    pub fn define(self, name: &CStr, bytes: &[u8]) -> Option<()> {
+        // SAFETY: these are `DefineClass` and `ExceptionClear`, and the length is the slice's own.
         unsafe {
             let class = invoke!(self.0, 5, name.as_ptr() => *const c_char, null_mut() => Object,
                 bytes.as_ptr() => *const u8, bytes.len() as c_int => c_int; Object);
-            let bound = (!class.is_null()).then(|| {
-                invoke!(self.0, 215, class => Object, natives.as_ptr() => *const [*const c_void; 3],
-                    natives.len() as c_int => c_int; c_int)
-            });
             invoke!(self.0, 17, ; ());
-            done(bound?)
+            (!class.is_null()).then_some(())
         }
     }
 }

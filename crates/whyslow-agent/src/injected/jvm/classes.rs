@@ -23,13 +23,16 @@ static HAS_PROBES: AtomicBool = AtomicBool::new(false);
 /// A recorder that was killed has left its probes behind, and those must not count for the next.
 pub static MARK: AtomicU16 = AtomicU16::new(0);
 
-extern "C" fn enter(_: Jni, _class: Object, argument: u32) {
+// The VM looks for a native method in its agents, by a name like this.
+#[unsafe(no_mangle)]
+pub extern "C" fn Java_java_lang_WhyslowProbe_enter(_: Jni, _class: Object, argument: u32) {
     if (argument >> 16) as u16 == MARK.load(Relaxed) {
         trace::managed::enter(argument as u16);
     }
 }
 
-extern "C" fn leave(_: Jni, _class: Object, argument: u32) {
+#[unsafe(no_mangle)]
+pub extern "C" fn Java_java_lang_WhyslowProbe_leave(_: Jni, _class: Object, argument: u32) {
     if (argument >> 16) as u16 == MARK.load(Relaxed) {
         trace::managed::leave(argument as u16);
     }
@@ -37,12 +40,7 @@ extern "C" fn leave(_: Jni, _class: Object, argument: u32) {
 
 pub fn start_tracing(tools: Tools, jni: Jni) -> Option<()> {
     if !HAS_PROBES.load(Relaxed) {
-        let natives = [(c"enter", enter as *const ()), (c"leave", leave as *const ())];
-        jni.define(
-            PROBE_CLASS,
-            PROBES,
-            &natives.map(|(name, code)| [name.as_ptr().cast(), c"(I)V".as_ptr().cast(), code.cast()]),
-        )?;
+        jni.define(PROBE_CLASS, PROBES)?;
         HAS_PROBES.store(true, Relaxed);
     }
     tools.listen(Event::ClassFile, true)

@@ -18,7 +18,7 @@ fn managed(case: &mut Case<'_, '_>) -> Option<Finding> {
     let (bytes, timeline) = (case.allocated_bytes(), &case.timeline);
     let (rate, threads) = (bytes as f64 / timeline.length as f64, timeline.mean(|bin| timeline.running[bin]));
     let impact = (rate / BYTES_PER_NANOSECOND / threads.max(1.0)).min(threads) + timeline.paused_share();
-    if impact < LEAST_MANAGED_SHARE || case.has_found(Kind::GcPause) {
+    if impact < LEAST_MANAGED_SHARE && !case.collects_only_churn() || case.has_found(Kind::GcPause) {
         return None;
     }
     let source = case.sampled_source(false).or_else(|| case.guessed_source())?;

@@ -5,12 +5,11 @@
 use whyslow_profile::Nanos;
 
 use crate::findings::case::{Case, Claim};
-use crate::findings::garbage::Source;
+use crate::findings::garbage::{LEAST_PAUSED, Source};
 use crate::findings::{Finding, Kind};
 use crate::views::stalls::{self, Cause};
 use crate::{Certainty, bare_name, units};
 
-const LEAST_SHARE: f64 = 0.1;
 /// Any program can be stopped for this long while its heap finds its size.
 const LEAST_TIME: Nanos = 50_000_000;
 
@@ -27,7 +26,7 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
     let (total, share) = (pauses().map(|pause| pause.length).sum::<Nanos>(), case.timeline.paused_share());
     let mut frozen = stalls::rows(analysis, stalls::DEFAULT_THRESHOLD);
     frozen.retain(|row| row.cause == Cause::Gc && super::stall::is_noticed(case, row));
-    if (share < LEAST_SHARE || total < LEAST_TIME) && frozen.is_empty() {
+    if (share < LEAST_PAUSED || total < LEAST_TIME || case.collects_only_churn()) && frozen.is_empty() {
         return Vec::new();
     }
     let asked_for: Nanos =

@@ -38,8 +38,10 @@ fn through_stubs(case: &mut Case<'_, '_>) -> Vec<Finding> {
     let finding = |(call, group): (FrameId, Group)| {
         let nodes =
             profile.stacks.iter().filter(|&(_, caller, _)| profile.stacks.split(caller).is_some_and(|it| it.1 == call));
-        let targets: BTreeSet<NameId> =
-            nodes.filter(|it| !is_stub(it.2)).map(|it| case.function(names.of(it.2)[0])).collect();
+        let targets: BTreeSet<NameId> = nodes
+            .filter(|it| is_generated(it.2) && !names.name(names.of(it.2)[0]).function.starts_with('['))
+            .map(|it| case.function(names.of(it.2)[0]))
+            .collect();
         if targets.len() < LEAST_TARGETS {
             return None;
         }

@@ -12,7 +12,7 @@ use crate::findings::work::Work;
 use crate::findings::{Finding, Kind};
 use crate::views::locks::{self, Row};
 use crate::waiting::{LockKey, Sleep};
-use crate::{Certainty, Primitive, Sharing, units};
+use crate::{Certainty, Primitive, Reason, Sharing, units};
 
 const LEAST_SHARE: f64 = 0.12;
 /// Only the locks with the most waiting are weighed.
@@ -105,7 +105,9 @@ fn on_lock(case: &mut Case<'_, '_>, contention: &Contention) -> Option<Finding> 
         .collect();
     case.claim(&inside, Claim::Involved);
     case.claim(&locking.stacks, Claim::Explained);
-    case.reported_waits.extend(takers);
+    let holder_waits =
+        row.holder_site.filter(|_| row.holder_reason == Some(Reason::Sleep)).map(|site| case.function(site));
+    case.reported_waits.extend(takers.into_iter().chain(holder_waits));
     let (evidence, general) = describe(&row, contention.waited, count.max(row.count));
     let advice = format!("{general}; or give each thread its own data, and merge at the end.");
     Some(Finding::new(Kind::LockContention, row.site, impact, Certainty::Measured, evidence, &advice))

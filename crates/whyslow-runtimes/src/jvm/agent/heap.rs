@@ -16,7 +16,6 @@ use crate::{SharedCatalog, Told};
 
 /// The VM reports the objects that a collection has freed within this time of its end.
 const REPORTING: u64 = 150_000_000;
-const REFRESH: u64 = 20_000_000;
 
 pub(super) struct Reader {
     vm: Arc<Vm>,
@@ -29,25 +28,13 @@ pub(super) struct Reader {
     sweeps: Option<u64>,
     /// The number of collections at each time that it was seen to grow, until their frees are in.
     recent: VecDeque<(u64, u64)>,
-    refreshed: u64,
     lost: u64,
 }
 
 impl Reader {
     pub(super) fn new(vm: &Arc<Vm>, catalog: SharedCatalog) -> Option<Self> {
         let (methods, (sums, young, recent)) = (Methods::new(vm)?, Default::default());
-        Some(Self {
-            vm: vm.clone(),
-            catalog,
-            methods,
-            collectors: None,
-            sums,
-            young,
-            sweeps: None,
-            recent,
-            refreshed: 0,
-            lost: 0,
-        })
+        Some(Self { vm: vm.clone(), catalog, methods, collectors: None, sums, young, sweeps: None, recent, lost: 0 })
     }
 
     fn count_sweeps(&mut self, now: u64) {
@@ -83,10 +70,7 @@ impl Reader {
     }
 
     pub(super) fn read(&mut self, mut packet: Bytes<'_>, now: u64) -> Option<()> {
-        if now > self.refreshed + REFRESH {
-            self.refreshed = now;
-            self.methods.refresh(now);
-        }
+        self.methods.refresh(now);
         self.count_sweeps(now);
         match packet.u64()? {
             ALLOCATED => self.allocated(packet, now),

@@ -73,6 +73,12 @@ pub(super) fn linked(cursor: &Cursor<'_>) -> Option<Registers> {
     above(cursor, fp, 2 * WORD)
 }
 
+/// The caller of the stub that guards methods' entries, which pushes -1 before it builds its frame.
+pub(super) fn behind_barrier(cursor: &Cursor<'_>) -> Option<Registers> {
+    let cookie = linked(cursor).filter(|cookie| cookie.pc() == u64::MAX)?;
+    Some(caller(cursor.word(cookie.sp())?, cookie.sp() + WORD, cookie.get(FP)))
+}
+
 /// A frame of the interpreter.
 pub(super) struct Interpreted {
     pub(super) method: u64,
@@ -97,13 +103,17 @@ pub(super) fn live_bytecode(cursor: &Cursor<'_>) -> Option<u64> {
 
 /// Where the caller may be while the interpreter, or an adapter into it, builds a frame: it holds the return address in
 /// a register for a while, and moves it on the stack.
-pub(super) fn entering(cursor: &Cursor<'_>) -> Option<impl Iterator<Item = Registers>> {
+pub(super) fn entering(cursor: &Cursor<'_>) -> impl Iterator<Item = Registers> {
     const MOST_LOCALS: u64 = 256;
-    let registers = cursor.registers();
-    let sp = registers.get(R13).filter(|sp| sp.wrapping_sub(registers.sp()) <= MOST_LOCALS * WORD)?;
-    let held = registers.get(RAX).map(|pc| caller(pc, sp, registers.get(FP)));
-    let pushed = [returning_by(cursor, registers.sp()), returning_by(cursor, registers.sp() + WORD), linked(cursor)];
-    Some(pushed.into_iter().flatten().map(move |it| caller(it.pc(), sp, it.get(FP))).chain(held))
+    let (registers, linked) = (cursor.registers(), linked(cursor));
+    let with_sp = |it: Option<Registers>, sp: Option<u64>| {
+        let sp = sp.filter(|sp| sp.wrapping_sub(registers.sp()) <= MOST_LOCALS * WORD)?;
+        it.map(|it| caller(it.pc(), sp, it.get(FP)))
+    };
+    let held = registers.get(RAX).map(|pc| caller(pc, 0, registers.get(FP)));
+    let early = [returning_by(cursor, registers.sp()), returning_by(cursor, registers.sp() + WORD), linked, held];
+    let saved = linked.and_then(|linked| cursor.word(linked.sp().checked_sub(3 * WORD)?));
+    early.map(|it| with_sp(it, registers.get(R13))).into_iter().chain([with_sp(linked, saved)]).flatten()
 }
 
 /// Whether the instruction before `address` is a call.

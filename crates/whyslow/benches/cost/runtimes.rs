@@ -1,0 +1,91 @@
+//! What profiling a managed runtime costs, and how its figures compare with the runtime's own profiler.
+
+use std::collections::BTreeMap;
+
+use crate::managed::{self, said};
+use crate::measure::{at_most, interleaved, ratio, show};
+use crate::rig::{Outcome, Rig, Skip, need};
+
+/// The slowdown of a workload that prints its rate of work, under each of some ways to start it.
+fn slowdowns<const N: usize>(rig: &Rig, commands: [String; N]) -> [f64; N] {
+    let measures = commands.map(|command| move || 1.0 / said(&rig.sh(&command).ok(), "work_per_s"));
+    let times = interleaved(9, measures.each_ref().map(|measure| measure as &dyn Fn() -> f64));
+    times.each_ref().map(|these| ratio(these, &times[0]))
+}
+
+pub fn jvm(rig: &mut Rig) -> Outcome {
+    need("javac")?;
+    managed::compile_java(rig);
+    let starts = ["java", "./whyslow record java", "java -XX:StartFlightRecording=settings=profile,filename=run.jfr"];
+    let [_, ours, theirs] = slowdowns(rig, starts.map(|start| format!("{start} JvmMix cpu 2")));
+    at_most("time of a JVM under whyslow / alone", ours, 1.03);
+    show("the same under JFR's profile setting", theirs);
+    Ok(())
+}
+
+/// Each method's share of the samples whose innermost Java frame it is.
+fn shares<'a>(leaves: impl Iterator<Item = (&'a str, f64)>) -> BTreeMap<&'a str, f64> {
+    let mut sums = BTreeMap::new();
+    leaves.for_each(|(name, count)| *sums.entry(name).or_default() += count);
+    let all: f64 = sums.values().sum();
+    sums.into_iter().map(|(name, count)| (name, count / all)).collect()
+}
+
+/// javac compiles one of the JDK's own modules, with both profilers on it at once.
+pub fn javac(rig: &mut Rig) -> Outcome {
+    const HOT: usize = 20;
+    need("unzip")?;
+    let java = managed::installed(rig, "jdk21/lib/jvm/bin/java").ok_or(Skip("JDK 21 is not installed".into()))?;
+    let bin = java.strip_suffix("java").unwrap();
+    rig.make(&format!(
+        "unzip -q {bin}../lib/src.zip 'java.xml/*'; find java.xml -name '*.java' ! -name 'module-*' >files"
+    ));
+    let options = [
+        "+UnlockDiagnosticVMOptions",
+        "+DebugNonSafepoints",
+        "StartFlightRecording=jdk.ExecutionSample#period=2ms,filename=run.jfr",
+    ];
+    let options = options.map(|option| format!("-J-XX:{option}")).join(" ");
+    rig.record(&format!("{bin}javac {options} -nowarn --patch-module java.xml=java.xml -d out @files"));
+    let is_bad = |frame: &&str| {
+        ["[cut]", "[guessed]", "[generated code]", "[unloaded method]"].contains(frame)
+            || frame.contains("+0x") && !frame.starts_with("javac+")
+    };
+    at_most(
+        "stacks of javac that are not named and whole",
+        1.0 - rig.stack_share("start_thread", |stack| !stack.iter().any(is_bad))
+            * rig.report("").summary("complete_stack_share"),
+        0.02,
+    );
+
+    // JFR drops a sample that is not in Java code itself.
+    let folded = rig.sh("./whyslow export --format folded --thread main").ok().stdout;
+    let leaves = folded.lines().filter_map(|line| line.rsplit(';').next()?.rsplit_once(' '));
+    let ours = shares(
+        leaves
+            .filter(|(name, _)| name.starts_with("java.") || name.starts_with("com."))
+            .map(|(name, count)| (name, count.parse().unwrap())),
+    );
+    let printed = rig.sh(&format!("{bin}jfr print --events jdk.ExecutionSample --stack-depth 1 run.jfr")).ok().stdout;
+    let theirs = shares(
+        printed
+            .lines()
+            .filter(|line| line.contains(" line: "))
+            .filter_map(|line| Some((line.trim().split_once('(')?.0, 1.0))),
+    );
+    let hottest = |shares: &BTreeMap<&str, f64>, count| {
+        let mut all = Vec::from_iter(
+            shares.iter().filter(|(name, _)| !name.contains('<')).map(|(name, &share)| (name.to_string(), share)),
+        );
+        all.sort_by(|a, b| b.1.total_cmp(&a.1));
+        all.into_iter().take(count)
+    };
+    let near = BTreeMap::from_iter(hottest(&ours, 2 * HOT));
+    show(
+        "of JFR's 20 hottest methods, those among our 40",
+        hottest(&theirs, HOT).filter(|it| near.contains_key(&it.0)).count() as f64,
+    );
+    let difference = |(name, share): (String, f64)| 100.0 * (share - ours.get(&*name).unwrap_or(&0.0)).abs();
+    show("their largest difference in share, in points", hottest(&theirs, HOT).map(difference).fold(0.0, f64::max));
+    Ok(())
+}
