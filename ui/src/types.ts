@@ -164,6 +164,14 @@ cut_stack_share: number | null,
  */
 kernel_share: number | null,
 /**
+ * The time that garbage collection stopped processes for, if it did.
+ */
+gc_pause_ns: number | null,
+/**
+ * The share of the time covered that it stopped the worst hit of them for.
+ */
+gc_share: number | null,
+/**
  * The target's command line.
  */
 command: Array<string>,
@@ -240,7 +248,7 @@ export type Certainty = "measured" | "inferred";
 
 export type Reason = "lock" | "condvar" | "sleep" | "io" | "join" | "other";
 
-export type Primitive = "mutex" | "rwlock" | "semaphore" | "once" | "condvar" | "channel" | "barrier" | "future" | "thread";
+export type Primitive = "mutex" | "rwlock" | "semaphore" | "once" | "condvar" | "channel" | "barrier" | "future" | "thread" | "runtime";
 
 export type Cause = "divide" | "cache-miss" | "branch-mispredict" | "dependency-chain" | "atomic" | "store-forward" | "microcode";
 
@@ -358,7 +366,7 @@ file: string | null,
  */
 line: number | null, };
 
-export type Kind = "hotspot" | "distributed-cost" | "memory-latency" | "memory-bandwidth" | "branch-mispredict" | "dependency-chain" | "indirect-dispatch" | "false-sharing" | "lock-contention" | "spin-wait" | "deadlock" | "serial-section" | "load-imbalance" | "oversubscription" | "io-wait" | "sleep-polling" | "syscall-storm" | "page-faults" | "allocation-churn" | "paging" | "leak" | "stall";
+export type Kind = "hotspot" | "distributed-cost" | "memory-latency" | "memory-bandwidth" | "branch-mispredict" | "dependency-chain" | "indirect-dispatch" | "false-sharing" | "lock-contention" | "spin-wait" | "deadlock" | "serial-section" | "load-imbalance" | "oversubscription" | "io-wait" | "sleep-polling" | "syscall-storm" | "page-faults" | "allocation-churn" | "paging" | "leak" | "stall" | "gc-pause";
 
 export type Annotation = {
 /**
@@ -782,6 +790,44 @@ file: string | null,
  */
 line: number | null, };
 
+export type Pause = {
+/**
+ * Its process.
+ */
+pid: number,
+/**
+ * When it began.
+ */
+start_ns: number,
+/**
+ * How long the program stood still.
+ */
+pause_ns: number,
+/**
+ * How many pauses this is. It is more than 1 where they came too fast to be told apart.
+ */
+count: number,
+/**
+ * What was collected, in the runtime's words.
+ */
+generation: string,
+/**
+ * Why, likewise.
+ */
+cause: string | null,
+/**
+ * The heap before.
+ */
+before_bytes: number | null,
+/**
+ * The heap after.
+ */
+after_bytes: number | null,
+/**
+ * What moved to an older generation.
+ */
+promoted_bytes: number | null, };
+
 export type HeapRow = {
 /**
  * The type that debug information gives, `mmap`, or a size class.
@@ -807,6 +853,10 @@ leaked_bytes: number | null,
  * In how many blocks.
  */
 leaked_blocks: number | null,
+/**
+ * The bytes of managed objects that lived through a garbage collection. Unknown where that was not followed.
+ */
+survived_bytes: number | null,
 /**
  * The blocks that were freed within 100 µs.
  */
@@ -846,7 +896,7 @@ line: number | null, };
 
 export type Lock = {
 /**
- * The global variable that it is or is in, or else its address.
+ * The global variable that it is or is in, or else its address, with its type if it is a managed object.
  */
 lock: string,
 /**
@@ -936,6 +986,14 @@ cause: StallCause,
  */
 reason: Reason | null,
 /**
+ * When the longest pause for garbage collection in it began, if that is the cause.
+ */
+pause_start_ns: number | null,
+/**
+ * What that pause collected.
+ */
+generation: string | null,
+/**
  * How long it usually stays away: the median.
  */
 usual_ns: number,
@@ -960,7 +1018,7 @@ file: string | null,
  */
 line: number | null, };
 
-export type StallCause = "computing" | "blocked" | "queued";
+export type StallCause = "computing" | "blocked" | "queued" | "gc";
 
 export type ThreadRow = {
 /**
@@ -975,6 +1033,10 @@ tid: number,
  * Its name.
  */
 name: string,
+/**
+ * If it is a managed runtime's own, what it is for: `gc`, `compiler` or `service`.
+ */
+runtime: string | null,
 /**
  * The time on a CPU.
  */

@@ -3,12 +3,47 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use whyslow_profile::{Collection, Duty, Nanos, Pause, ProcessId, Profile, Role, Table, ThreadId};
+use whyslow_profile::{
+    Collection, Duty, ModuleId, ModuleKind, Nanos, Pause, ProcessId, Profile, Role, Span, StackId, Table, Thread,
+    ThreadId,
+};
 
 use crate::Analysis;
 
+/// Whether a stack has a frame of a runtime's native code, and whether it has one of generated code.
+type Mixture = (bool, bool);
+
+/// The threads that were seen in a runtime, and never in any code that it runs.
+fn helpers(profile: &Profile) -> Table<ThreadId, Option<Duty>> {
+    let modules = profile
+        .modules
+        .iter()
+        .map(|(id, module)| (profile.roles.contains(&Role::Module(id)), module.kind == ModuleKind::Anonymous));
+    let modules: Table<ModuleId, Mixture> = modules.collect();
+    let join = |a: Mixture, b: Mixture| (a.0 || b.0, a.1 || b.1);
+    let mut stacks: Table<StackId, Mixture> = Table::filled(profile.stacks.count(), (false, false));
+    for (stack, caller, frame) in profile.stacks.iter() {
+        stacks[stack] =
+            profile.frames[frame].module().map_or(stacks[caller], |module| join(stacks[caller], modules[module]));
+    }
+    let waits = |spans: &Vec<Span>| {
+        spans.iter().filter_map(|span| Some(stacks[profile.waits[span.wait?].stack])).fold((false, false), join)
+    };
+    let mut threads = profile.spans.map(waits);
+    profile
+        .samples
+        .iter()
+        .for_each(|sample| threads[sample.thread] = join(threads[sample.thread], stacks[sample.stack]));
+    // A process's first thread may not have got that far.
+    let is_first = |thread: &Thread| thread.tid == profile.processes[thread.process].pid;
+    threads
+        .iter()
+        .map(|(id, &seen)| (seen == (true, false) && !is_first(&profile.threads[id])).then_some(Duty::Serving))
+        .collect()
+}
+
 pub(crate) fn duties(profile: &Profile) -> Table<ThreadId, Option<Duty>> {
-    let mut duties = profile.threads.map(|_| None);
+    let mut duties = if profile.roles.is_empty() { profile.threads.map(|_| None) } else { helpers(profile) };
     for role in &profile.roles {
         if let &Role::Thread(thread, duty) = role {
             duties[thread] = Some(duty);

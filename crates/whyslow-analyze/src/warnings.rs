@@ -1,6 +1,6 @@
 //! What limits a report's worth, each with its remedy.
 
-use whyslow_profile::{Detail, Frame, HeapMode, ModuleId, ModuleKind, Source, StackEnd, Table};
+use whyslow_profile::{Detail, Frame, HeapMode, ModuleId, ModuleKind, Role, Source, StackEnd, Table};
 
 use crate::units::whole_percent as percent;
 use crate::{Analysis, Summary, Weight};
@@ -195,6 +195,11 @@ impl Analysis<'_> {
                 (ModuleKind::Kernel | ModuleKind::Vdso | ModuleKind::Anonymous, _) => continue,
                 (_, Some(Detail::Missing)) if nameless >= NOTICEABLE => {
                     "No names for {}: the file was deleted, rebuilt or unreadable when they were looked up."
+                }
+                (_, Some(Detail::Stripped))
+                    if nameless >= WORTH_SYMBOLS && profile.roles.contains(&Role::Module(id)) =>
+                {
+                    "No names for the runtime's own code in {} (stripped). Its maker has the symbols: put them beside it."
                 }
                 (_, Some(Detail::Stripped)) if nameless >= WORTH_SYMBOLS => {
                     "No names for most of {} (stripped), so functions show as module+address. Install the -dbgsym or \

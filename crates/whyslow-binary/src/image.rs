@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use object::{Object, ObjectKind, ObjectSegment, ObjectSymbol};
+use object::{BinaryFormat, Object, ObjectKind, ObjectSegment, ObjectSymbol};
 use whyslow_profile::{Module, ModuleKind};
 
 use crate::bytes::{Bytes, open_regular};
@@ -66,6 +66,9 @@ impl Image {
 
     fn parse(bytes: Bytes, mut module: Module, root: &Path, file: Option<(u64, u64)>) -> Result<Self, OpenError> {
         let elf = object::File::parse(&*bytes)?;
+        if elf.format() != BinaryFormat::Elf {
+            return Err(std::io::Error::other("it is not ELF").into());
+        }
         module.size = bytes.len() as u64;
         module.build_id = elf.build_id().ok().flatten().unwrap_or_default().to_vec();
         // A position-independent program is a shared object to ELF, so only its name tells it from a library.

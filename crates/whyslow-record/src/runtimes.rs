@@ -2,9 +2,9 @@
 
 use rustc_hash::FxHashMap;
 use whyslow_perf::Task;
-use whyslow_profile::{Blocker, Word};
-use whyslow_replay::{Blocked, Observation, What};
-use whyslow_runtimes::{Awaited, Due, News, Told, Wishes};
+use whyslow_profile::Blocker;
+use whyslow_replay::{Observation, What};
+use whyslow_runtimes::{Due, News, Told, Wishes};
 
 use crate::clock;
 use crate::proc::{self, Status};
@@ -15,17 +15,8 @@ pub(crate) struct Runtimes {
     inner_tids: FxHashMap<u32, u32>,
     outer_tids: FxHashMap<(u32, u32), u32>,
     due: FxHashMap<u32, Due>,
-    /// Whether any process has had a runtime that says what its threads are for.
+    /// Whether any process has had a runtime with threads of its own.
     pub(crate) has_managed: bool,
-}
-
-fn apply(awaited: Awaited, blocked: &mut Blocked) {
-    (blocked.blocker, blocked.object, blocked.owner) = match awaited {
-        Awaited::Sleep => (Blocker::Sleep, None, None),
-        Awaited::Object { shape, address, name, owner, timed } => {
-            (Blocker::Word(Word { address, global: None, shape, owner: None, timed, shared: false }), name, owner)
-        }
-    };
 }
 
 impl Runtimes {
@@ -41,8 +32,10 @@ impl Runtimes {
         }));
     }
 
-    fn named(&self, task: Task, name: &[u8], time: u64) -> Option<Observation> {
+    fn named(&mut self, task: Task, name: &[u8], time: u64) -> Option<Observation> {
         let duty = self.all.duty(task.pid, &String::from_utf8_lossy(name))?;
+        self.has_managed = true;
+
         Some(Observation { time, task, what: What::Runtime(Box::new(News::Duty(duty))) })
     }
 
@@ -77,7 +70,9 @@ impl Runtimes {
                 blocked.filter(|it| matches!(it.blocker, Blocker::Word(_)) && self.due.contains_key(&task.pid))
             {
                 let awaited = self.all.explain(task.pid, self.inner_tids.get(&task.tid).copied().unwrap_or(task.tid));
-                awaited.into_iter().for_each(|awaited| apply(awaited, blocked));
+                awaited
+                    .into_iter()
+                    .for_each(|awaited| (blocked.blocker, blocked.object, blocked.owner) = awaited.into_parts());
                 // The look now lasts until here, and is good only if the thread has slept all through it.
                 *time = if matches!(what, What::Blocked(_)) { clock::now() } else { *time };
             }
@@ -94,13 +89,12 @@ impl Runtimes {
                     if task.tid == task.pid {
                         self.finish(task.pid, *time, &mut out);
                     }
+
                     self.inner_tids.remove(&task.tid).and_then(|inner| self.outer_tids.remove(&(task.pid, inner)));
                 }
                 _ => {}
             }
         }
-        self.has_managed |=
-            out.iter().any(|it| matches!(&it.what, What::Runtime(news) if matches!(**news, News::Duty(_))));
         batch.extend(out);
     }
 

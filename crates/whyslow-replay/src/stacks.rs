@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use whyslow_binary::unwind::{Cursor, Exit, Place};
 use whyslow_profile::{Builder, Frame, FrameId, ModuleId, StackEnd, StackId};
 
-use whyslow_runtimes::Caller;
+use whyslow_runtimes::{Awaited, Caller};
 
 use crate::Capture;
 use crate::images::{self, Images};
@@ -26,6 +26,8 @@ pub(crate) struct Walker {
     pub(crate) stubs: FxHashMap<u64, u64>,
     /// The innermost frame of the last stack, if a runtime gave it: its address in the catalog.
     pub(crate) generated_leaf: Option<u64>,
+    /// What its innermost managed frames say that the thread waits for.
+    pub(crate) awaited: Option<Awaited>,
     /// Where each frame's function starts.
     functions: FxHashMap<FrameId, Option<(ModuleId, u64)>>,
 }
@@ -55,7 +57,7 @@ impl Walker {
         let space = &process.space;
         let mut runtime = process.managed.as_ref().map(|managed| (managed.module, managed.started.frames.lock()));
         self.frames.clear();
-        self.generated_leaf = None;
+        (self.generated_leaf, self.awaited) = (None, None);
         let mut is_agents_work = false;
         let end = match (capture.registers, capture.address) {
             (Some(registers), _) => {
@@ -84,6 +86,7 @@ impl Walker {
                         self.frames.extend(
                             step.address.map(|address| builder.frame(Frame::Code { module: *module, address })),
                         );
+                        self.awaited = self.awaited.take().or(step.awaited);
                         was_in_agent = false;
                         match leave(&mut cursor, step.caller, place, space) {
                             Ok(()) => continue,

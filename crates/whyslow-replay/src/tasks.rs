@@ -3,6 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use whyslow_perf::Task;
 use whyslow_profile::{Builder, Nanos, Process, ProcessId, Thread, ThreadId};
+use whyslow_runtimes::Awaited;
 
 use crate::kernel_time::KernelTime;
 use crate::life::Life;
@@ -29,6 +30,8 @@ pub(crate) struct LiveThread {
     pub(crate) life: Life,
     /// Whether a runtime has named it. The kernel has only 15 bytes of that name.
     pub(crate) has_full_name: bool,
+    /// What its runtime says that it is waiting for.
+    pub(crate) awaits: Option<Awaited>,
 }
 
 #[derive(Default)]
@@ -64,6 +67,7 @@ impl Tasks {
                 kernel_time: KernelTime::default(),
                 life: Life::new(time),
                 has_full_name: false,
+                awaits: None,
             }
         });
         (thread, process)

@@ -41,6 +41,23 @@ impl<'a> Bytes<'a> {
         self.array().map(u32::from_be_bytes)
     }
 
+    /// A number of 4 or 8 bytes.
+    pub(crate) fn pointer(&mut self, width: usize) -> Option<u64> {
+        if width == 4 { self.u32().map(u64::from) } else { self.u64() }
+    }
+
+    /// A number in LEB128.
+    pub(crate) fn varint(&mut self) -> Option<u64> {
+        leb128::read::unsigned(&mut self.0).ok()
+    }
+
+    /// UTF-16 that ends in a zero.
+    pub(crate) fn wide_text(&mut self) -> Option<String> {
+        let units = self.0.chunks_exact(2).position(|unit| unit == [0, 0])?;
+        let text = self.take(2 * units + 2)?;
+        Some(encoding_rs::UTF_16LE.decode_without_bom_handling(&text[..2 * units]).0.into_owned())
+    }
+
     /// Text that ends in a zero.
     pub(crate) fn text(&mut self) -> Option<String> {
         let text = std::ffi::CStr::from_bytes_until_nul(self.0).ok()?;

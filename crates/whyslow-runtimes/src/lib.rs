@@ -7,12 +7,15 @@
 
 mod bytes;
 mod catalog;
+pub mod dotnet;
 mod jit;
 mod jvm;
 mod news;
+mod pieces;
 mod remote;
 mod sampled;
 mod survey;
+mod x86_64;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -24,6 +27,8 @@ pub use survey::{Due, Runtimes};
 use whyslow_binary::unwind::{Cursor, Registers};
 use whyslow_perf::Mapping;
 use whyslow_profile::{Duty, HeapMode};
+#[cfg(target_arch = "x86_64")]
+use x86_64 as arch;
 
 /// What the user asked of every runtime.
 #[derive(Clone, Default)]
@@ -60,6 +65,14 @@ pub struct Step {
     pub address: Option<u64>,
     /// Its caller.
     pub caller: Caller,
+    /// What a thread waits for that is blocked below it, where the frame alone tells.
+    pub awaited: Option<Awaited>,
+}
+
+impl Step {
+    fn new(address: Option<u64>, caller: Caller) -> Self {
+        Self { address, caller, awaited: None }
+    }
 }
 
 /// How a frame is left.
@@ -102,6 +115,11 @@ trait Runtime {
 
     /// The recording or the process has ended: adds the last of what happened, and undoes what was done to the process.
     fn finish(&mut self, _now: u64, _out: &mut Vec<Told>) {}
+}
+
+/// The duty in a table of how threads' names start.
+fn duty_by_name(duties: &[(Duty, &[&str])], thread: &str) -> Option<Duty> {
+    duties.iter().find(|(_, starts)| starts.iter().any(|start| thread.starts_with(start))).map(|&(duty, _)| duty)
 }
 
 /// A kind of runtime.

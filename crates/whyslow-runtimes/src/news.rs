@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use whyslow_profile::{Duty, HeapFact, Pause, Shape};
+use whyslow_profile::{Blocker, Duty, HeapFact, Pause, Shape, Word};
 
 use crate::{Frames, SharedCatalog};
 
@@ -50,6 +50,8 @@ pub enum News {
     Name(String),
     /// The thread is the runtime's own.
     Duty(Duty),
+    /// The thread has begun to wait for this, or has stopped.
+    Awaits(Option<Awaited>),
     /// The collector stopped the process.
     Paused(Pause),
     /// The thread allocated.
@@ -100,6 +102,16 @@ pub enum Awaited {
 }
 
 impl Awaited {
+    /// The kind of wait, the name of its object, and the tid of its owner.
+    pub fn into_parts(self) -> (Blocker, Option<String>, Option<u32>) {
+        match self {
+            Self::Sleep => (Blocker::Sleep, None, None),
+            Self::Object { shape, address, name, owner, timed } => {
+                (Blocker::Word(Word { address, global: None, shape, owner: None, timed, shared: false }), name, owner)
+            }
+        }
+    }
+
     pub(crate) fn unnamed(shape: Shape, timed: bool) -> Self {
         Self::Object { shape, address: 0, name: None, owner: None, timed }
     }

@@ -34,6 +34,11 @@ impl Sample {
         Self { site, size: size.max(1) as f64, bytes: size as f64 }
     }
 
+    /// The runtime says how many bytes it stands for.
+    pub(crate) fn standing_for(self, bytes: u64) -> Self {
+        Self { bytes: bytes as f64, ..self }
+    }
+
     /// It was picked by a point in its bytes, among points that are a mean of `distance` bytes apart.
     pub(crate) fn among(self, distance: f64) -> Self {
         Self { bytes: self.size / -(-self.size / distance).exp_m1(), ..self }

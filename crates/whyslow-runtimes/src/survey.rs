@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use whyslow_perf::Mapping;
 use whyslow_profile::Duty;
 
+use crate::dotnet::Dotnets;
 use crate::jit::Jits;
 use crate::jvm::Jvms;
 use crate::{Awaited, Kind, Runtime, Told, Wishes};
@@ -39,7 +40,7 @@ impl Runtimes {
     pub fn new(wishes: &Wishes) -> Self {
         let [dumps, maps] = Jits::both();
         Self {
-            kinds: vec![Box::new(Jvms::new(wishes)), Box::new(dumps), Box::new(maps)],
+            kinds: vec![Box::new(Jvms::new(wishes)), Box::new(Dotnets::new(wishes)), Box::new(dumps), Box::new(maps)],
             processes: FxHashMap::default(),
         }
     }

@@ -59,8 +59,14 @@ impl Case<'_, '_> {
         let held = analysis.sleeps().filter_map(|sleep| Some(&profile.waits[sleep.wait?]));
         let held =
             held.filter(|wait| wait.word().is_some_and(|word| word.shape == Shape::Runtime)).map(|wait| wait.stack);
-        let seen = analysis.samples().filter(|sample| analysis.is_programs(sample.thread)).map(|sample| sample.stack);
-        let lines = held.chain(seen).filter(allocates).filter_map(|stack| analysis.ownership().innermost(stack));
+        let running = || analysis.samples().filter(|sample| analysis.is_programs(sample.thread));
+        // Where the allocator has no names, the thread that runs during a pause is the one that began it.
+        let collecting = running().filter(|it| analysis.pauses.is_paused(profile.threads[it.thread].process, it.time));
+        let seen = held
+            .chain(running().map(|sample| sample.stack))
+            .filter(allocates)
+            .chain(collecting.map(|sample| sample.stack));
+        let lines = seen.filter_map(|stack| analysis.ownership().innermost(stack));
         let (site, most, all) = leader(lines.map(|site| (site, 1)))?;
         let share = units::whole_percent(most as f64 / all as f64);
         let hint = if profile.meta.heap.is_none() { " For types and survivors, record with --heap." } else { "" };

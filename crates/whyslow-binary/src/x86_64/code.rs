@@ -70,6 +70,69 @@ pub fn stack_growth(prologue: &[u8]) -> Option<u64> {
     decode(prologue, 0).map(|instruction| growth(&instruction)).sum::<Option<i64>>()?.try_into().ok()
 }
 
+/// Where a frame has its return address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leaving {
+    /// Above where the frame pointer points.
+    Linked,
+    /// This far above the stack pointer. The frame pointer is the caller's, or points just below the address.
+    Above(u64),
+    /// The same, with the caller's frame pointer saved just below it.
+    AboveSaved(u64),
+}
+
+/// How to leave an epilogue that has only these instructions left.
+fn epilogue(rest: &[u8], has_popped: bool) -> Option<Leaving> {
+    let (mut bytes, mut restores) = (0, false);
+    for instruction in decode(rest, 0) {
+        match (instruction.mnemonic(), growth(&instruction)) {
+            (Mnemonic::Pop, _) => (bytes, restores) = (bytes + 8, instruction.op0_register() == Register::RBP),
+            (Mnemonic::Add, Some(growth @ ..0)) => bytes += growth.unsigned_abs(),
+            (Mnemonic::Vzeroupper, _) => {}
+            (Mnemonic::Jmp, _) if bytes == 0 && !has_popped => return None,
+            (Mnemonic::Ret | Mnemonic::Jmp, _) => {
+                return Some(if restores { Leaving::AboveSaved(bytes) } else { Leaving::Above(bytes) });
+            }
+            _ => return None,
+        }
+    }
+    None
+}
+
+fn sets_link(instruction: &Instruction) -> bool {
+    instruction.op0_register() == Register::RBP && matches!(instruction.mnemonic(), Mnemonic::Mov | Mnemonic::Lea)
+}
+
+/// How to leave a linked frame of generated code without its frame pointer.
+pub fn leaving_by_size(function: &[u8]) -> Leaving {
+    let prologue = decode(function, 0).take_while(|instruction| !sets_link(instruction));
+    Leaving::AboveSaved(prologue.filter_map(|instruction| u64::try_from(growth(&instruction)?).ok()).sum())
+}
+
+/// How to leave a frame at `offset` in generated code. Such a function sets up its whole frame before its first branch,
+/// and links it if it starts with `push rbp`. One whose code is not known is taken to.
+pub fn leaving(function: &[u8], offset: usize, is_in_call: bool) -> Leaving {
+    const PUSH_RBP: u8 = 0x55;
+    let Some((done, rest)) = function.split_at_checked(offset).filter(|_| !function.is_empty()) else {
+        return Leaving::Linked;
+    };
+    let pops = || decode(done, 0).last().is_some_and(|last| last.mnemonic() == Mnemonic::Pop);
+    if let Some(way) = (!is_in_call).then(|| epilogue(rest, pops())).flatten() {
+        return way;
+    }
+    let mut bytes = 0;
+    for instruction in decode(done, 0) {
+        let is_past = instruction.flow_control() != FlowControl::Next;
+        if sets_link(&instruction) || is_past && done[0] == PUSH_RBP {
+            return Leaving::Linked;
+        } else if is_past {
+            break;
+        }
+        bytes += growth(&instruction).unwrap_or(0).max(0) as u64;
+    }
+    Leaving::Above(bytes)
+}
+
 /// For a table of stubs at `address`: the end of each jump, and the slot that it jumps through.
 pub(crate) fn stub_slots(code: &[u8], address: u64) -> impl Iterator<Item = (u64, u64)> + '_ {
     decode(code, address)
@@ -111,6 +174,17 @@ mod tests {
         let with_alloca = [PROLOGUE, b"\x48\x29\xc4"].concat();
         assert_eq!(frame_size(&with_alloca, 13), Some(FrameSize { bytes: 0x30, fixed: false }));
         assert_eq!(frame_size(&PROLOGUE[4..], 9), None);
+    }
+
+    #[test]
+    fn generated_code_is_left_rightly_at_every_instruction() {
+        use Leaving::{Above, AboveSaved, Linked};
+        // `push rbp; push rbx; push rax; lea rbp, [rsp+16]; nop; add rsp, 8; pop rbx; pop rbp; jmp rax`
+        let framed = b"\x55\x53\x50\x48\x8d\x6c\x24\x10\x90\x48\x83\xc4\x08\x5b\x5d\xff\xe0";
+        let ways = [Above(0), Above(8), Above(24), Linked, AboveSaved(24), AboveSaved(8), Above(0)];
+        assert_eq!([0, 1, 3, 8, 9, 14, 15].map(|at| leaving(framed, at, false)), ways);
+        // `push rax; call rax; add rsp, 8; ret`
+        assert_eq!(leaving(b"\x50\xff\xd0\x48\x83\xc4\x08\xc3", 3, true), Above(8));
     }
 
     #[test]

@@ -12,7 +12,7 @@ mod signal;
 pub(crate) use code::{
     Call, FrameSize, MAX_CALL_BYTES, call_ending, frame_size, instruction_lengths, rule_on_entry, stub_slots,
 };
-pub use code::{ends_in_call, stack_growth};
+pub use code::{Leaving, ends_in_call, leaving, leaving_by_size, stack_growth};
 pub use costs::core;
 pub use decode::{instructions, texts};
 pub(crate) use patch::{JUMP_BYTES, each_branch, reads_return_address, table_targets};

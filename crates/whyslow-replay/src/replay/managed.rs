@@ -92,6 +92,7 @@ impl Replay {
             (News::Started(started), _) => self.start_runtime(task, started, time),
             (News::Paused(pause), Some(thread)) => self.paused(thread, pause),
             (News::Duty(duty), Some(thread)) => self.builder.role(Role::Thread(thread, duty)),
+            (News::Awaits(awaited), _) => self.tasks.get(&mut self.builder, task, time).0.awaits = awaited,
             (News::Name(name), Some(thread)) => {
                 self.builder.edit_thread(thread).name = name;
                 self.tasks.get(&mut self.builder, task, time).0.has_full_name = true;

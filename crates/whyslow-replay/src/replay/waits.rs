@@ -38,8 +38,12 @@ impl Replay {
     }
 
     fn wait(&mut self, task: Task, blocked: Blocked, time: Nanos) -> WaitId {
-        let Blocked { capture, mut blocker, owner, call, object, .. } = blocked;
+        let Blocked { capture, mut blocker, mut owner, call, mut object, .. } = blocked;
         let (_, stack) = self.user_stack(task, &capture, time);
+        let told = self.tasks.get(&mut self.builder, task, time).0.awaits.clone();
+        if let Some(awaited) = told.or(self.walker.awaited.take()).filter(|_| matches!(blocker, Blocker::Word(_))) {
+            (blocker, object, owner) = awaited.into_parts();
+        }
         let is_detailed = self.builder.waits().len() < MAX_DETAILED_WAITS;
         if let Blocker::Word(word) = &mut blocker {
             word.owner = owner.filter(|_| is_detailed).and_then(|tid| self.tasks.sibling(task.pid, tid));

@@ -9,9 +9,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use whyslow_binary::arch::Leaving;
 use whyslow_binary::unwind::{Cursor, Registers};
 
-use super::arch::{self, Stage};
+use super::arch;
 use super::blobs::{Blob, CodeCache};
 use super::methods::{Method, Methods};
 use super::routine::{Reader, Routine};
@@ -38,7 +39,7 @@ struct Known {
     blob: Blob,
     routine: Option<Routine>,
     checked: u64,
-    stages: FxHashMap<u64, Stage>,
+    stages: FxHashMap<u64, Leaving>,
     /// Whether each address that was asked about follows a call.
     returns: FxHashMap<u64, bool>,
     /// For a stub, the catalog's address for each of its own.
@@ -194,13 +195,13 @@ impl JvmFrames {
             let is_inner =
                 |caller: &Registers| frame.as_ref().is_none_or(|(_, frame)| caller.pc() != frame.caller.pc());
             if frame.is_none() || matches!(&caller, Caller::Known(it) if is_inner(it)) {
-                return Step { address: Some(catalog.label("[interpreter]")), caller };
+                return Step::new(Some(catalog.label("[interpreter]")), caller);
             }
         }
-        let Some((method, frame)) = frame else { return Step { address: None, caller: Caller::Lost } };
+        let Some((method, frame)) = frame else { return Step::new(None, Caller::Lost) };
         let bytecode = live.into_iter().chain([frame.bytecode]).find(|bytecode| method.code.contains(bytecode));
         let line = bytecode.and_then(|bytecode| method.interpreted_line((bytecode - method.code.start) as u32));
-        Step { address: Some(catalog.line(method.function, line)), caller: Caller::Known(frame.caller) }
+        Step::new(Some(catalog.line(method.function, line)), Caller::Known(frame.caller))
     }
 
     fn in_blob(&mut self, cursor: &Cursor<'_>, start: u64, depth: usize, catalog: &mut Catalog) -> Option<Step> {
@@ -216,16 +217,16 @@ impl JvmFrames {
                 let at = original.flatten().map_or(cursor.address(), |pc| pc.wrapping_sub(1));
                 let address = known.routine.as_mut().map(|routine| routine.visit(at, depth, compiled, &mut reader));
                 let stage = if cursor.is_in_call() {
-                    Stage::Body
+                    arch::whole(known.blob.frame)
                 } else {
                     self.leaves.0 += 1;
                     self.leaves.1 += u64::from(self.coarse_until.is_some_and(|last| compiled.id <= last));
-                    *known.stages.entry(pc).or_insert_with(|| arch::stage(&self.vm.remote, compiled, pc))
+                    *known
+                        .stages
+                        .entry(pc)
+                        .or_insert_with(|| arch::interrupted(&self.vm.remote, compiled, known.blob.frame, pc))
                 };
-                (
-                    Some(address.unwrap_or_else(|| catalog.label("[unloaded method]"))),
-                    arch::at_stage(cursor, stage, known.blob.frame),
-                )
+                (Some(address.unwrap_or_else(|| catalog.label("[unloaded method]"))), arch::leave(cursor, stage))
             }
             None => {
                 let name = || self.stubs.name(&self.vm, &known.blob, pc).map(|name| catalog.label(&name));
@@ -257,7 +258,7 @@ impl JvmFrames {
             Caller::Lost if is_stub => native().map_or(Caller::Lost, Caller::Known),
             found => found,
         };
-        Some(Step { address, caller })
+        Some(Step::new(address, caller))
     }
 }
 
@@ -274,10 +275,7 @@ impl Frames for JvmFrames {
             return Some(self.in_interpreter(cursor, catalog));
         }
         let step = self.find(pc).and_then(|start| self.in_blob(cursor, start, depth, catalog));
-        Some(step.unwrap_or_else(|| Step {
-            address: Some(catalog.label("[unloaded method]")),
-            caller: self.search(cursor, catalog),
-        }))
+        Some(step.unwrap_or_else(|| Step::new(Some(catalog.label("[unloaded method]")), self.search(cursor, catalog))))
     }
 
     fn settle(&mut self) -> Vec<String> {

@@ -73,7 +73,7 @@ const DUTIES: [(Duty, &[&str]); 3] = [
 ];
 
 pub(super) fn duty(thread: &str) -> Option<Duty> {
-    DUTIES.iter().find(|(_, starts)| starts.iter().any(|start| thread.starts_with(start))).map(|&(duty, _)| duty)
+    crate::duty_by_name(&DUTIES, thread)
 }
 
 /// Whether the VM has a second Java thread. By then its heap and its first classes are set up.

@@ -37,6 +37,7 @@ const SECTIONS: &[Section] = &[
     ("calls", calls::cost),
     ("jvm", runtimes::jvm),
     ("javac", runtimes::javac),
+    ("dotnet", runtimes::dotnet),
     ("overhead", benchmarking::overhead),
     ("alarms", benchmarking::false_alarms),
     ("power", benchmarking::power),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::managed::{self, said};
-use crate::measure::{at_most, interleaved, ratio, show};
+use crate::measure::{at_most, interleaved, ratio, show, target_seconds};
 use crate::rig::{Outcome, Rig, Skip, need};
 
 /// The slowdown of a workload that prints its rate of work, under each of some ways to start it.
@@ -23,7 +23,51 @@ pub fn jvm(rig: &mut Rig) -> Outcome {
     Ok(())
 }
 
-/// Each method's share of the samples whose innermost Java frame it is.
+pub fn dotnet(rig: &mut Rig) -> Outcome {
+    let dotnet = managed::build_dotnet(rig, "workloads/dotnet")?;
+    let [_, ours] =
+        slowdowns(rig, ["", "./whyslow record"].map(|start| format!("{start} {dotnet} net/DotnetMix.dll cpu 2")));
+    at_most("time of .NET under whyslow / alone", ours, 1.03);
+
+    let method = |nth| {
+        format!(
+            "async Task<int> M{nth}(int[] a) {{ await Task.Yield(); return a.GroupBy(x => x % {nth}).Sum(g => $\"{{g.Key}}\".Length); }}\n"
+        )
+    };
+    let methods: String = (1..1500).map(method).collect();
+    std::fs::write(
+        rig.path("big.cs"),
+        format!("using System.Linq; using System.Threading.Tasks; class C {{ {methods} }}"),
+    )
+    .unwrap();
+    let home = format!("\"$(dirname \"$(readlink -f \"$(command -v {dotnet})\")\")\"");
+    let references = format!(
+        "$(for it in Runtime Linq; do echo -r:$(ls {home}/packs/Microsoft.NETCore.App.Ref/*/ref/*/System.$it.dll); done)"
+    );
+    let compile = format!(
+        "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 {dotnet} {home}/sdk/*/Roslyn/bincore/csc.dll -t:library {references} big.cs"
+    );
+    let [alone, ours] =
+        interleaved(3, [&|| target_seconds(rig, "", &compile), &|| target_seconds(rig, "./whyslow record", &compile)]);
+    show("time of the C# compiler under whyslow / alone", ratio(&ours, &alone));
+    at_most("its stacks that are not named and whole", flawed(rig), 0.02);
+    Ok(())
+}
+
+/// The share of stacks that are not whole, or have a managed frame without a name.
+fn flawed(rig: &Rig) -> f64 {
+    let folded = rig.sh("./whyslow export --format folded").ok().stdout;
+    let is_flawed = |stack: &str| {
+        ["[cut]", "[guessed]", "[generated code]", "[unloaded method]", "[unknown"].iter().any(|it| stack.contains(it))
+    };
+    let stacks = folded.lines().filter_map(|line| line.rsplit_once(' '));
+    shares(stacks.map(|(stack, count)| (if is_flawed(stack) { "flawed" } else { "" }, count.parse().unwrap())))
+        .get("flawed")
+        .copied()
+        .unwrap_or(0.0)
+}
+
+/// Each name's share of the counts.
 fn shares<'a>(leaves: impl Iterator<Item = (&'a str, f64)>) -> BTreeMap<&'a str, f64> {
     let mut sums = BTreeMap::new();
     leaves.for_each(|(name, count)| *sums.entry(name).or_default() += count);
@@ -47,16 +91,7 @@ pub fn javac(rig: &mut Rig) -> Outcome {
     ];
     let options = options.map(|option| format!("-J-XX:{option}")).join(" ");
     rig.record(&format!("{bin}javac {options} -nowarn --patch-module java.xml=java.xml -d out @files"));
-    let is_bad = |frame: &&str| {
-        ["[cut]", "[guessed]", "[generated code]", "[unloaded method]"].contains(frame)
-            || frame.contains("+0x") && !frame.starts_with("javac+")
-    };
-    at_most(
-        "stacks of javac that are not named and whole",
-        1.0 - rig.stack_share("start_thread", |stack| !stack.iter().any(is_bad))
-            * rig.report("").summary("complete_stack_share"),
-        0.02,
-    );
+    at_most("stacks of javac that are not named and whole", flawed(rig), 0.02);
 
     // JFR drops a sample that is not in Java code itself.
     let folded = rig.sh("./whyslow export --format folded --thread main").ok().stdout;

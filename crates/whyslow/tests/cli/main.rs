@@ -4,6 +4,7 @@ mod bench;
 mod blame;
 mod calls;
 mod diff;
+mod dotnet;
 mod files;
 mod findings;
 mod heap;
@@ -52,6 +53,7 @@ fn main() {
         diff::ONCE,
         track::ONCE,
         calls::ONCE,
+        dotnet::ONCE,
         files::ONCE,
         findings::ONCE,
         heap::ONCE,
@@ -67,6 +69,7 @@ fn main() {
     let by_each_source = [
         blame::EACH_SOURCE,
         calls::EACH_SOURCE,
+        dotnet::EACH_SOURCE,
         findings::EACH_SOURCE,
         heap::EACH_SOURCE,
         jvm::EACH_SOURCE,

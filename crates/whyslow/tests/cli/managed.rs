@@ -1,6 +1,6 @@
 //! What the tests and benchmarks of managed runtimes share.
 
-use crate::rig::{Done, Report, Rig, WORKLOADS};
+use crate::rig::{Done, Outcome, Report, Rig, Skip, WORKLOADS, need};
 
 /// Where `scripts/runtimes` installs them.
 const RUNTIMES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/runtimes");
@@ -18,6 +18,17 @@ pub fn installed(rig: &mut Rig, program: &str) -> Option<String> {
 
 pub fn compile_java(rig: &Rig) {
     rig.make(&format!("cp {WORKLOADS}/java/*.java .; javac --release 17 *.java"));
+}
+
+/// Builds the project in a folder of the repository into `net`, and gives the command that runs its library.
+pub fn build_dotnet(rig: &mut Rig, project: &str) -> Outcome<String> {
+    let dotnet = installed(rig, "dotnet/lib/dotnet/dotnet").or_else(|| need("dotnet").ok().map(|()| "dotnet".into()));
+    let dotnet = dotnet.ok_or(Skip("the .NET SDK is not installed".into()))?;
+    rig.make(&format!(
+        "cp -r {WORKLOADS}/../{project} project; export HOME=$PWD DOTNET_CLI_TELEMETRY_OPTOUT=1 DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1; \
+         {dotnet} build project -c Release --disable-build-servers -warnaserror -o net"
+    ));
+    Ok(dotnet)
 }
 
 /// A figure that a workload has printed.

@@ -32,7 +32,11 @@ pub(super) fn is_noticed(case: &Case<'_, '_>, row: &Row) -> bool {
         _ => origin.waiting_share >= INTERACTIVE && (is_first || !is_pooled()) && row.reason != Some(Reason::Join),
     };
     let is_reported = row.cause == Cause::Blocked && case.is_reported(origin.site);
-    is_interactive && !is_reported && origin.is_between_turns && row.cause != Cause::Queued
+    // A managed runtime waits for things of its own as it shuts down.
+    let is_runtimes = !profile.roles.is_empty()
+        && row.cause == Cause::Blocked
+        && !origin.site.is_some_and(|it| case.analysis.ownership().is_own(it));
+    is_interactive && !is_reported && !is_runtimes && origin.is_between_turns && row.cause != Cause::Queued
 }
 
 /// Whether one stall is only a wait for the thread of another.

@@ -64,7 +64,7 @@ impl Reader {
         let sample =
             Sample::new(now, tid? as u32, stack, depth? < FRAMES as u64, &name, size?).among(SAMPLED_BYTES.into());
         self.sums.allocate(&sample);
-        self.young.extend(self.sweeps.map(|sweeps| Some((tag?, (sample, sweeps)))).flatten());
+        self.young.extend(tag.zip(self.sweeps).map(|(tag, sweeps)| (tag, (sample, sweeps))));
         self.lost = self.lost.max(lost?);
         Some(())
     }

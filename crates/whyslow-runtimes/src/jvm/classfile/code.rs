@@ -124,7 +124,9 @@ pub(super) fn with_probes(
     let handlers = bytes.big_u16()?;
     put(&mut out, handlers.checked_add(handler.is_some().into())?);
     for _ in 0..handlers {
-        (0..3).try_for_each(|_| Some(put(&mut out, moves.to(bytes.big_u16()?.into())?)))?;
+        for _start_end_and_target in 0..3 {
+            put(&mut out, moves.to(bytes.big_u16()?.into())?);
+        }
         out.extend(bytes.take(2)?);
     }
     handler.iter().flat_map(|&at| [PROBE_BYTES as u16, at, at, 0]).for_each(|it| put(&mut out, it));

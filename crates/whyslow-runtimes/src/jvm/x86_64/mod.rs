@@ -1,76 +1,37 @@
 //! How HotSpot lays out its frames on x86-64.
 
-use whyslow_binary::arch::{self, FP};
+use whyslow_binary::arch::{self, FP, Leaving};
 use whyslow_binary::unwind::{Cursor, Registers};
 
 use super::blobs::Compiled;
+use crate::arch::{WORD, caller};
+pub(super) use crate::arch::{above, leave, linked, returning_by};
 use crate::remote::Remote;
 
-const WORD: u64 = 8;
 const RAX: u16 = 0;
 /// The interpreter keeps the address of the current bytecode here, or on entry its caller's stack pointer.
 const R13: u16 = 13;
 
-/// Where an interrupted compiled frame has its return address.
-#[derive(Clone, Copy)]
-pub(super) enum Stage {
-    /// The frame is whole.
-    Body,
-    /// This far above the stack pointer. The frame pointer has not been changed yet, or has been restored.
-    Partial(u64),
-    /// Only the saved frame pointer lies below it.
-    Popping,
-}
-
-pub(super) fn stage(remote: &Remote, compiled: &Compiled, pc: u64) -> Stage {
+/// How to leave a compiled frame of this size that was interrupted at `pc`.
+pub(super) fn interrupted(remote: &Remote, compiled: &Compiled, frame: u64, pc: u64) -> Leaving {
     if pc <= compiled.prologue.start {
-        return Stage::Partial(0);
+        return Leaving::Above(0);
     }
     if compiled.prologue.contains(&pc) {
         let done = remote.bytes(compiled.prologue.start, pc - compiled.prologue.start);
-        return done.and_then(|code| arch::stack_growth(&code)).map_or(Stage::Body, Stage::Partial);
+        return done.and_then(|code| arch::stack_growth(&code)).map_or(whole(frame), Leaving::Above);
     }
     // An epilogue ends: `pop rbp; cmp rsp, [r15 + poll]; ja slow; ret`.
     match remote.array::<7>(pc) {
-        Some([0x5d, 0xc3 | 0x49, ..]) => Stage::Popping,
-        Some([0xc3, ..] | [0x49, 0x3b, 0x67 | 0xa7, ..] | [0x0f, 0x87, .., 0xc3]) => Stage::Partial(0),
-        _ => Stage::Body,
+        Some([0x5d, 0xc3 | 0x49, ..]) => Leaving::AboveSaved(WORD),
+        Some([0xc3, ..] | [0x49, 0x3b, 0x67 | 0xa7, ..] | [0x0f, 0x87, .., 0xc3]) => Leaving::Above(0),
+        _ => whole(frame),
     }
 }
 
-fn caller(pc: u64, sp: u64, fp: Option<u64>) -> Registers {
-    let mut registers = Registers::new(pc, sp);
-    fp.into_iter().for_each(|fp| registers.set(FP, fp));
-    registers
-}
-
-/// The caller of a whole frame of `bytes` at `sp`.
-pub(super) fn above(cursor: &Cursor<'_>, sp: u64, bytes: u64) -> Option<Registers> {
-    let top = sp.checked_add(bytes).filter(|_| bytes >= 2 * WORD)?;
-    Some(caller(cursor.word(top - WORD)?, top, cursor.word(top - 2 * WORD)))
-}
-
-/// The caller whose return address is at `slot`, of a frame that has at most pointed the frame pointer at itself.
-pub(super) fn returning_by(cursor: &Cursor<'_>, slot: u64) -> Option<Registers> {
-    let fp = cursor.registers().get(FP);
-    let fp = if fp == slot.checked_sub(WORD) { cursor.word(fp?) } else { fp };
-    Some(caller(cursor.word(slot)?, slot + WORD, fp))
-}
-
-/// The caller of an interrupted compiled frame.
-pub(super) fn at_stage(cursor: &Cursor<'_>, stage: Stage, frame: u64) -> Option<Registers> {
-    let sp = cursor.registers().sp();
-    match stage {
-        Stage::Body => above(cursor, sp, frame),
-        Stage::Popping => above(cursor, sp, 2 * WORD),
-        Stage::Partial(bytes) => returning_by(cursor, sp.checked_add(bytes)?),
-    }
-}
-
-/// The caller of a frame that the frame pointer points at.
-pub(super) fn linked(cursor: &Cursor<'_>) -> Option<Registers> {
-    let fp = cursor.registers().get(FP).filter(|&fp| fp >= cursor.registers().sp())?;
-    above(cursor, fp, 2 * WORD)
+/// The same for one that is whole.
+pub(super) fn whole(frame: u64) -> Leaving {
+    Leaving::AboveSaved(frame.saturating_sub(WORD))
 }
 
 /// The caller of the stub that guards methods' entries, which pushes -1 before it builds its frame.
