@@ -196,7 +196,23 @@ heap: string | null,
  */
 event: string | null,
 /**
- * Its samples per second of CPU time.
+ * All the events that were sampled.
+ */
+events: Array<string>,
+/**
+ * The sum of the weights shown.
+ */
+total: number,
+/**
+ * Its unit.
+ */
+unit: string,
+/**
+ * The format, if it is another tool's profile.
+ */
+imported: string | null,
+/**
+ * The shown event's samples per second of CPU time.
  */
 rate_hz: number | null,
 /**

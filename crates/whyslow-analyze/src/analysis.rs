@@ -144,16 +144,27 @@ impl<'a> Analysis<'a> {
     pub(crate) fn sampled(&self, event: EventId) -> Table<StackId, Cost> {
         let mut costs = Table::filled(self.profile.stacks.count(), Cost::default());
         for sample in self.samples().filter(|sample| sample.event == event) {
-            costs[sample.stack] += Cost::new(sample.weight, 1, sample.basis == Basis::Inferred);
+            costs[sample.stack] += self.cost_of(sample);
         }
         costs
     }
 
+    pub(crate) fn cost_of(&self, sample: &Sample) -> Cost {
+        Cost::new(
+            sample.weight,
+            self.profile.meta.events[sample.event].samples_in(sample.weight),
+            sample.basis == Basis::Inferred,
+        )
+    }
+
+    /// Visits everything that has the chosen weight, with its thread and the time that it is spread over.
+    pub fn each_weight(&self, mut visit: impl FnMut(ThreadId, Range<Nanos>, StackId, Cost)) {
+        self.query.weight.parts().iter().for_each(|&part| self.each_cost(part, &mut visit));
+    }
+
     fn weigh(&self) -> Table<StackId, Cost> {
         let mut costs = Table::filled(self.profile.stacks.count(), Cost::default());
-        for &part in self.query.weight.parts() {
-            self.each_cost(part, |_, _, stack, cost| costs[stack] += cost);
-        }
+        self.each_weight(|_, _, stack, cost| costs[stack] += cost);
         costs
     }
 

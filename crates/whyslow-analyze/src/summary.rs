@@ -46,7 +46,16 @@ pub struct Summary {
     pub heap: Option<HeapMode>,
     /// The event shown.
     pub event: Option<String>,
-    /// Its samples per second of CPU time.
+    /// All the events that were sampled.
+    pub events: Vec<String>,
+    /// The sum of the weights shown.
+    pub total: u64,
+    /// Its unit.
+    #[cfg_attr(test, ts(type = "string"))]
+    pub unit: Unit,
+    /// The format, if it is another tool's profile.
+    pub imported: Option<String>,
+    /// The shown event's samples per second of CPU time.
     pub rate_hz: Option<f64>,
     /// The number of processes.
     pub processes: usize,
@@ -119,6 +128,10 @@ impl Analysis<'_> {
             heap: meta.heap,
             weight: self.weight(),
             event: event.map(|event| event.name.clone()),
+            events: meta.events.values().map(|event| event.name.clone()).collect(),
+            total: self.total.weight,
+            unit: self.unit,
+            imported: meta.imported.clone(),
             rate_hz: event
                 .filter(|event| event.unit == Unit::Nanoseconds)
                 .and_then(|event| share(1_000_000_000, event.period?)),

@@ -44,7 +44,11 @@ impl Analysis<'_> {
         let mut warnings = Vec::new();
         if self.total.is_zero() && summary.samples == 0 && !self.profile.samples.is_empty() {
             warnings.push("The filters leave no samples.".into());
-        } else if summary.samples < FEW_SAMPLES && summary.samples > 0 && self.weight() == Weight::Cpu {
+        } else if summary.samples < FEW_SAMPLES
+            && summary.samples > 0
+            && self.weight() == Weight::Cpu
+            && summary.imported.is_none()
+        {
             let count = summary.samples;
             warnings.push(format!(
                 "With only {count} samples, CPU shares are rough. Record a longer run, or raise --rate."
@@ -116,6 +120,17 @@ impl Analysis<'_> {
 
     fn about_stacks(&self, summary: &Summary) -> Vec<String> {
         let noticeable = |share: Option<f64>| share.filter(|&share| share >= NOTICEABLE).map(percent);
+        if summary.imported.is_some() {
+            let unsure = noticeable(summary.complete_stack_share.map(|share| 1.0 - share));
+            let remedy = if summary.imported.as_deref() == Some("perf.data") {
+                " With perf, use --call-graph dwarf."
+            } else {
+                ""
+            };
+            return Vec::from_iter(unsure.map(|share| {
+                format!("{share} of stacks may lack callers; they start at [cut] or [guessed].{remedy}")
+            }));
+        }
         let cut = noticeable(summary.cut_stack_share).map(|share| {
             let remedy = if self.profile.meta.deep_stacks {
                 "Some code has no unwind tables: build it with -fasynchronous-unwind-tables."
@@ -189,12 +204,15 @@ impl Analysis<'_> {
                 (ModuleKind::Kernel, Some(Detail::Stripped)) if nameless >= NOTICEABLE => {
                     "No names for {}: /proc/kallsyms hides them. To show them: sudo sysctl kernel.kptr_restrict=0"
                 }
+                (ModuleKind::Kernel, Some(Detail::Missing)) if nameless >= NOTICEABLE => {
+                    "No names for {}: the profile is from another machine or boot, or /proc/kallsyms hides its addresses."
+                }
                 (ModuleKind::Anonymous, _) if nameless >= WORTH_SYMBOLS => {
                     "No names for {}: a JIT compiler made that code while the program ran. Have it write a perf map or a jitdump."
                 }
                 (ModuleKind::Kernel | ModuleKind::Vdso | ModuleKind::Anonymous, _) => continue,
                 (_, Some(Detail::Missing)) if nameless >= NOTICEABLE => {
-                    "No names for {}: the file was deleted, rebuilt or unreadable when they were looked up."
+                    "No names for {}: the file was not there, or was rebuilt or unreadable, when they were looked up."
                 }
                 (_, Some(Detail::Stripped))
                     if nameless >= WORTH_SYMBOLS && profile.roles.contains(&Role::Module(id)) =>

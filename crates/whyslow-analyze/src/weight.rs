@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use whyslow_profile::{Basis, EventId, Frame, HeapFact, Nanos, Profile, StackId, ThreadId, Unit};
+use whyslow_profile::{EventId, Frame, HeapFact, Nanos, Profile, StackId, ThreadId, Unit};
 
 use crate::analysis::stand_in;
 use crate::{Analysis, Cost};
@@ -65,7 +65,7 @@ impl Analysis<'_> {
     pub(crate) fn each_cost(&self, part: Part, mut visit: impl FnMut(ThreadId, Range<Nanos>, StackId, Cost)) {
         match part {
             Part::Samples => self.samples().filter(|sample| sample.event == self.event).for_each(|it| {
-                visit(it.thread, it.time..it.time, it.stack, Cost::new(it.weight, 1, it.basis == Basis::Inferred));
+                visit(it.thread, it.time..it.time, it.stack, self.cost_of(it));
             }),
             Part::Sleeps => {
                 for (stack, sleep) in self.sleeps().filter_map(|sleep| Some((self.stack_of(&sleep)?, sleep))) {

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use memmap2::Mmap;
 
-pub(crate) enum Bytes {
+pub(crate) enum Contents {
     Mapped(Mmap),
     Owned(Vec<u8>),
 }
@@ -22,7 +22,7 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
 }
 
-impl Bytes {
+impl Contents {
     pub(crate) fn map(file: &File) -> io::Result<Self> {
         // SAFETY: the map is read-only and every parser treats it as untrusted. A file that is rewritten in place would
         // change under us; linkers and package managers replace files instead, and `Image::is_intact` is checked before
@@ -35,7 +35,7 @@ impl Bytes {
     }
 }
 
-impl Deref for Bytes {
+impl Deref for Contents {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {

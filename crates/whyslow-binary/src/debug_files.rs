@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use object::{Object, ObjectSection};
 
 use crate::Image;
-use crate::bytes::Bytes;
+use crate::bytes::Contents;
 use crate::image::under;
 
 /// Real MiniDebugInfo sections unpack to a few megabytes.
@@ -19,7 +19,7 @@ const MAX_MINI_DEBUG_BYTES: u64 = 256 << 20;
 
 pub(crate) struct DebugFile {
     pub(crate) path: PathBuf,
-    pub(crate) bytes: Bytes,
+    pub(crate) bytes: Contents,
 }
 
 pub(crate) fn as_path(bytes: &[u8]) -> &Path {
@@ -38,7 +38,7 @@ fn debuginfod_cache() -> Option<PathBuf> {
 
 fn first(paths: impl IntoIterator<Item = PathBuf>, fits: impl Fn(&[u8]) -> bool) -> Option<DebugFile> {
     paths.into_iter().find_map(|path| {
-        let bytes = Bytes::open(&path).filter(|bytes| fits(bytes))?;
+        let bytes = Contents::open(&path).filter(|bytes| fits(bytes))?;
         Some(DebugFile { path, bytes })
     })
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use object::{BinaryFormat, Object, ObjectKind, ObjectSegment, ObjectSymbol};
 use whyslow_profile::{Module, ModuleKind};
 
-use crate::bytes::{Bytes, open_regular};
+use crate::bytes::{Contents, open_regular};
 
 /// Why a file is of no use.
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +32,7 @@ struct Segment {
 
 /// An ELF file. It stays readable after the file is deleted or replaced.
 pub struct Image {
-    bytes: Bytes,
+    bytes: Contents,
     module: Module,
     /// Where the target's root directory is, for us.
     root: PathBuf,
@@ -56,15 +56,15 @@ impl Image {
         let file = open_regular(source)?;
         let metadata = file.metadata()?;
         let module = Module { modified: modified(&metadata), ..Module::without_file(ModuleKind::Library, path) };
-        Self::parse(Bytes::map(&file)?, module, root, Some((metadata.dev(), metadata.ino())))
+        Self::parse(Contents::map(&file)?, module, root, Some((metadata.dev(), metadata.ino())))
     }
 
     /// The vDSO, from a copy of its pages.
     pub fn vdso(bytes: Vec<u8>) -> Result<Self, OpenError> {
-        Self::parse(Bytes::Owned(bytes), Module::without_file(ModuleKind::Vdso, b"[vdso]"), Path::new("/"), None)
+        Self::parse(Contents::Owned(bytes), Module::without_file(ModuleKind::Vdso, b"[vdso]"), Path::new("/"), None)
     }
 
-    fn parse(bytes: Bytes, mut module: Module, root: &Path, file: Option<(u64, u64)>) -> Result<Self, OpenError> {
+    fn parse(bytes: Contents, mut module: Module, root: &Path, file: Option<(u64, u64)>) -> Result<Self, OpenError> {
         let elf = object::File::parse(&*bytes)?;
         if elf.format() != BinaryFormat::Elf {
             return Err(std::io::Error::other("it is not ELF").into());

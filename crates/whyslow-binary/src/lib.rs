@@ -8,12 +8,14 @@ mod debug_files;
 mod image;
 pub mod instruction;
 pub mod patch;
+mod reader;
 pub mod symbols;
 pub mod unwind;
 pub mod x86_64;
 
 pub use bytes::open_regular;
 pub use image::{Image, OpenError};
+pub use reader::Bytes;
 #[cfg(target_arch = "x86_64")]
 pub use x86_64 as arch;
 

@@ -3,7 +3,50 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use whyslow_profile::{Names, StackId};
+use whyslow_profile::{Names, StackId, Unit};
+
+use crate::sketch::{Outcome, Sketch, is_unfinished, lines};
+
+/// The stacks can have this many lines of title above them.
+const TITLE_LINES: usize = 8;
+
+fn split(line: &str) -> Option<(&str, u64)> {
+    let (stack, count) = line.trim().rsplit_once([' ', '\t'])?;
+    Some((stack.trim_end(), count.strip_suffix(".0").unwrap_or(count).parse().ok()?))
+}
+
+fn content(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    lines(text).filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'))
+}
+
+pub(crate) fn is_one(text: &str) -> bool {
+    let first = || content(text).take(TITLE_LINES);
+    first().any(|(_, line)| line.contains(';') && split(line).is_some())
+        || first().count() > 0 && first().all(|(_, line)| split(line).is_some())
+}
+
+pub(crate) fn read(text: &str) -> Outcome {
+    let mut sketch = Sketch::default();
+    let (event, thread, mut has_begun) =
+        (sketch.event("samples", Unit::Count, Some(1))?, sketch.thread(0, 0, "all"), false);
+    for (number, line) in content(text) {
+        match split(line) {
+            Some((_, 0)) => {}
+            Some((stack, count)) => {
+                let frames = Vec::from_iter(stack.split(';').map(|name| sketch.name(&name.trim().replace('；', ";"))));
+                let stack = sketch.stack(frames);
+                sketch.sample(event, thread, 0, stack, count);
+                has_begun = true;
+            }
+            None if !has_begun && !line.contains(';') => {
+                sketch.note(format!("Line {number} has no count, and is taken as a title."))
+            }
+            None if is_unfinished(text, line) => sketch.cut_short(format_args!("line {number}")),
+            None => return Err(format!("line {number} does not end in a space and a whole number")),
+        }
+    }
+    sketch.finish_timeless("times, threads or lines")
+}
 
 /// The format has no escapes. A semicolon, as in Rust's `[u8; 4]`, becomes the fullwidth one, which reads the same.
 fn push_name(line: &mut String, name: &str) {

@@ -5,9 +5,11 @@
 mod event;
 mod record;
 mod ring;
+mod sample;
 mod spec;
 
 pub use event::{Event, EventId, Target};
-pub use record::{Body, FileKey, Layout, Malformed, Mapping, Record, Sample, Task};
+pub use record::{Body, FileKey, Layout, Malformed, Mapping, Record, Task};
 pub use ring::Ring;
+pub use sample::{Branch, Extras, Sample};
 pub use spec::{Counter, Spec, Stacks, Start};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use perf_event_open_sys::bindings as sys;
 
-use crate::EventId;
+use crate::Sample;
 
 /// A record is shorter than its fields.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,28 +42,11 @@ pub struct Mapping {
     pub key: FileKey,
 }
 
-/// What a thread was doing when an event fired.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Sample {
-    /// The event.
-    pub event: EventId,
-    /// The interrupted address.
-    pub address: u64,
-    /// Whether that is in the kernel.
-    pub in_kernel: bool,
-    /// The kernel's frames, innermost first.
-    pub kernel_stack: Vec<u64>,
-    /// The user registers that were asked for. Empty for a kernel thread or a 32-bit program.
-    pub registers: Vec<u64>,
-    /// The user stack, from the stack pointer up.
-    pub user_stack: Vec<u8>,
-}
-
 /// What a record says.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Body {
     /// An event fired.
-    Sample(Sample),
+    Sample(Box<Sample>),
     /// The process mapped code.
     Map(Mapping),
     /// The thread was given this name.
@@ -103,14 +86,22 @@ pub struct Record {
 /// Which optional fields an event's records have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
-    pub(crate) fields: u64,
-    pub(crate) registers: u64,
+    /// Its `sample_type`.
+    pub fields: u64,
+    /// Its `sample_regs_user`.
+    pub registers: u64,
+    /// Its `read_format`.
+    pub readings: u64,
+    /// Its `branch_sample_type`.
+    pub branches: u64,
+    /// Its `sample_id_all`: whether other records than samples end with some of the fields.
+    pub has_trailers: bool,
 }
 
-struct Fields<'a>(&'a [u8]);
+pub(crate) struct Fields<'a>(&'a [u8]);
 
 impl<'a> Fields<'a> {
-    fn bytes(&mut self, count: u64) -> Result<&'a [u8], Malformed> {
+    pub(crate) fn bytes(&mut self, count: u64) -> Result<&'a [u8], Malformed> {
         self.0.split_off(..count as usize).ok_or(Malformed)
     }
 
@@ -118,19 +109,19 @@ impl<'a> Fields<'a> {
         self.bytes(N as u64)?.try_into().map_err(|_| Malformed)
     }
 
-    fn u32(&mut self) -> Result<u32, Malformed> {
+    pub(crate) fn u32(&mut self) -> Result<u32, Malformed> {
         self.array().map(u32::from_ne_bytes)
     }
 
-    fn u64(&mut self) -> Result<u64, Malformed> {
+    pub(crate) fn u64(&mut self) -> Result<u64, Malformed> {
         self.array().map(u64::from_ne_bytes)
     }
 
-    fn words(&mut self, count: u64) -> Result<impl Iterator<Item = u64> + use<'a>, Malformed> {
+    pub(crate) fn words(&mut self, count: u64) -> Result<impl Iterator<Item = u64> + use<'a>, Malformed> {
         Ok(self.bytes(count.saturating_mul(8))?.as_chunks().0.iter().copied().map(u64::from_ne_bytes))
     }
 
-    fn task(&mut self) -> Result<Task, Malformed> {
+    pub(crate) fn task(&mut self) -> Result<Task, Malformed> {
         Ok(Task { pid: self.u32()?, tid: self.u32()? })
     }
 
@@ -158,8 +149,43 @@ fn mapping(fields: &mut Fields<'_>, has_build_id: bool) -> Result<Mapping, Malfo
     })
 }
 
+/// One of the kernel's first kind, which does not identify its file.
+fn old_mapping(fields: &mut Fields<'_>) -> Result<Mapping, Malformed> {
+    let (start, length, file_offset, path) = (fields.u64()?, fields.u64()?, fields.u64()?, fields.string());
+    let key = FileKey::Inode(if path.starts_with(b"//") { 0 } else { u64::MAX });
+    Ok(Mapping { addresses: start..start.saturating_add(length), file_offset, path, key })
+}
+
 impl Layout {
-    fn has(&self, field: u32) -> bool {
+    /// The fields that other records than samples can end with.
+    const TRAILER: [u32; 6] = [
+        sys::PERF_SAMPLE_TID,
+        sys::PERF_SAMPLE_TIME,
+        sys::PERF_SAMPLE_ID,
+        sys::PERF_SAMPLE_STREAM_ID,
+        sys::PERF_SAMPLE_CPU,
+        sys::PERF_SAMPLE_IDENTIFIER,
+    ];
+
+    /// The id of the event that wrote a record. All events of one file have it in the same place.
+    pub fn id(&self, record: &[u8]) -> Option<u64> {
+        let (words, count) =
+            (record.as_chunks::<8>().0, |fields: &[u32]| fields.iter().filter(|&&field| self.has(field)).count());
+        let is_sample = record.starts_with(&sys::PERF_RECORD_SAMPLE.to_ne_bytes());
+        let position = match (is_sample, self.has(sys::PERF_SAMPLE_IDENTIFIER)) {
+            (false, _) if !self.has_trailers => return None,
+            (true, true) => 1,
+            (false, true) => words.len().checked_sub(1)?,
+            _ if !self.has(sys::PERF_SAMPLE_ID) => return None,
+            (true, false) => {
+                1 + count(&[sys::PERF_SAMPLE_IP, sys::PERF_SAMPLE_TID, sys::PERF_SAMPLE_TIME, sys::PERF_SAMPLE_ADDR])
+            }
+            (false, false) => words.len().checked_sub(count(&Self::TRAILER[2..]))?,
+        };
+        words.get(position).copied().map(u64::from_ne_bytes)
+    }
+
+    pub(crate) fn has(&self, field: u32) -> bool {
         self.fields & u64::from(field) != 0
     }
 
@@ -172,12 +198,17 @@ impl Layout {
             return self.sample(fields, misc);
         }
 
-        // Other records end with the thread that was running, the time, and the event's id if its samples have one.
-        let trailer_bytes = if self.has(sys::PERF_SAMPLE_ID) { 24 } else { 16 };
-        let body_bytes = fields.0.len().checked_sub(trailer_bytes).ok_or(Malformed)?;
+        let has = |field| self.has(field) && self.has_trailers;
+        let words = Self::TRAILER.iter().filter(|&&field| has(field)).count();
+        let body_bytes = fields.0.len().checked_sub(8 * words).ok_or(Malformed)?;
         let mut body = Fields(fields.bytes(body_bytes as u64)?);
-        let (running, time) = (fields.task()?, fields.u64()?);
+        let running = if has(sys::PERF_SAMPLE_TID) { fields.task()? } else { Task::default() };
+        let time = if has(sys::PERF_SAMPLE_TIME) { fields.u64()? } else { 0 };
         let (task, body) = match kind {
+            sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2 if misc & sys::PERF_RECORD_MISC_MMAP_DATA != 0 => {
+                (running, Body::Other)
+            }
+            sys::PERF_RECORD_MMAP => (body.task()?, Body::Map(old_mapping(&mut body)?)),
             sys::PERF_RECORD_MMAP2 => {
                 (body.task()?, Body::Map(mapping(&mut body, misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0)?))
             }
@@ -195,40 +226,18 @@ impl Layout {
                 (running, if misc & sys::PERF_RECORD_MISC_SWITCH_OUT != 0 { out } else { Body::SwitchIn })
             }
             sys::PERF_RECORD_LOST => (running, Body::Lost(body.words(2)?.last().unwrap_or(0))),
+            sys::PERF_RECORD_LOST_SAMPLES => (running, Body::Lost(body.u64()?)),
             sys::PERF_RECORD_UNTHROTTLE => (running, Body::Unthrottled),
             _ => (running, Body::Other),
         };
         Ok(Record { time, task, body })
-    }
-
-    fn sample(&self, mut fields: Fields<'_>, misc: u32) -> Result<Record, Malformed> {
-        let (address, task, time, event) = (fields.u64()?, fields.task()?, fields.u64()?, EventId(fields.u64()?));
-        let in_kernel = misc & sys::PERF_RECORD_MISC_CPUMODE_MASK == sys::PERF_RECORD_MISC_KERNEL;
-        let mut sample = Sample { event, address, in_kernel, ..Sample::default() };
-        if self.has(sys::PERF_SAMPLE_CALLCHAIN) {
-            let count = fields.u64()?;
-            sample.kernel_stack = fields.words(count)?.filter(|&entry| entry < sys::PERF_CONTEXT_MAX).collect();
-        }
-        let abi = fields.u64()?;
-        if abi != u64::from(sys::PERF_SAMPLE_REGS_ABI_NONE) {
-            let registers = fields.words(self.registers.count_ones().into())?;
-            if abi == u64::from(sys::PERF_SAMPLE_REGS_ABI_64) {
-                sample.registers = registers.collect();
-            }
-        }
-        let reserved = fields.u64()?;
-        if reserved != 0 {
-            let stack = fields.bytes(reserved)?;
-            sample.user_stack = stack.get(..fields.u64()? as usize).ok_or(Malformed)?.to_vec();
-        }
-        Ok(Record { time, task, body: Body::Sample(sample) })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Counter, Spec, Stacks};
+    use crate::{Counter, EventId, Spec, Stacks};
 
     fn record(kind: u32, misc: u32, words: &[u64]) -> Vec<u8> {
         let header = u64::from(kind) | u64::from(misc) << 32 | (8 + 8 * words.len() as u64) << 48;
@@ -250,10 +259,11 @@ mod tests {
             kernel_stack: vec![0xf00],
             registers: vec![10, 11],
             user_stack: 0x0102u64.to_ne_bytes().to_vec(),
+            ..Sample::default()
         };
         assert_eq!(
             layout.decode(&bytes),
-            Ok(Record { time: 99, task: Task { pid: 7, tid: 8 }, body: Body::Sample(sample) })
+            Ok(Record { time: 99, task: Task { pid: 7, tid: 8 }, body: Body::Sample(Box::new(sample)) })
         );
         for length in 0..bytes.len() {
             assert_eq!(layout.decode(&bytes[..length]), Err(Malformed));

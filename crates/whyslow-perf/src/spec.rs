@@ -82,7 +82,8 @@ impl Spec {
                 sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_ID | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;
             fields |= if stacks.kernel { sys::PERF_SAMPLE_CALLCHAIN } else { 0 };
         }
-        Layout { fields: fields.into(), registers: self.sampling.map_or(0, |(_, stacks)| stacks.registers) }
+        let registers = self.sampling.map_or(0, |(_, stacks)| stacks.registers);
+        Layout { fields: fields.into(), registers, readings: 0, branches: 0, has_trailers: true }
     }
 
     pub(crate) fn attributes(&self) -> perf_event_attr {

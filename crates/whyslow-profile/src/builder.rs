@@ -7,9 +7,9 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
-    Calls, Chunk, Clue, Collection, Frame, FrameId, HeapEntry, Id, Invalid, MemoryLevel, Meta, Module, ModuleId,
-    Operand, Process, ProcessId, Profile, Role, Sample, Span, StackEnd, StackId, Stacks, Table, Thread, ThreadId,
-    Tracing, Usage, Wait, WaitId,
+    Access, Calls, Chunk, Clue, Collection, Frame, FrameId, HeapEntry, Id, Invalid, MemoryLevel, Meta, Module,
+    ModuleId, Operand, Process, ProcessId, Profile, Role, Sample, Span, StackEnd, StackId, Stacks, Table, Thread,
+    ThreadId, Tracing, Trail, Usage, Wait, WaitId,
 };
 
 /// Rows in one chunk, at most: reading then needs only a few megabytes beyond the profile itself.
@@ -87,6 +87,8 @@ pub struct Builder {
     spans: Vec<(ThreadId, Span)>,
     heap: Vec<HeapEntry>,
     memory: Vec<MemoryLevel>,
+    trails: Vec<Trail>,
+    accesses: Vec<Access>,
     roles: Interned<Role>,
     collections: Vec<Collection>,
     notes: Interned<String>,
@@ -195,6 +197,16 @@ impl Builder {
         self.memory.push(level);
     }
 
+    /// Adds the branches that led to a sample.
+    pub fn trail(&mut self, trail: Trail) {
+        self.trails.push(trail);
+    }
+
+    /// Adds a sampled load or store.
+    pub fn access(&mut self, access: Access) {
+        self.accesses.push(access);
+    }
+
     /// Says that something is a runtime's.
     pub fn role(&mut self, role: Role) {
         self.roles.values.insert(role);
@@ -265,6 +277,8 @@ impl Builder {
         in_chunks(&mut chunks, std::mem::take(&mut self.spans), Chunk::Spans);
         in_chunks(&mut chunks, std::mem::take(&mut self.heap), Chunk::Heap);
         in_chunks(&mut chunks, std::mem::take(&mut self.memory), Chunk::Memory);
+        in_chunks(&mut chunks, std::mem::take(&mut self.trails), Chunk::Trails);
+        in_chunks(&mut chunks, std::mem::take(&mut self.accesses), Chunk::Accesses);
         in_chunks(&mut chunks, self.roles.take(), Chunk::Roles);
         in_chunks(&mut chunks, std::mem::take(&mut self.collections), Chunk::Collections);
         chunks

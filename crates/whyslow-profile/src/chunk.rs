@@ -1,8 +1,9 @@
 //! The pieces that a profile is built from.
 
 use crate::{
-    Calls, Clue, Collection, Frame, FrameId, HeapEntry, MemoryLevel, Meta, Module, ModuleId, Operand, Process,
-    ProcessId, Progress, Role, Sample, SourceFile, Span, StackId, Symbols, Thread, ThreadId, Tracing, Usage, Wait,
+    Access, Calls, Clue, Collection, Frame, FrameId, HeapEntry, MemoryLevel, Meta, Module, ModuleId, Operand, Process,
+    ProcessId, Progress, Role, Sample, SourceFile, Span, StackId, Symbols, Thread, ThreadId, Tracing, Trail, Usage,
+    Wait,
 };
 
 /// An addition to a profile. It may refer only to what earlier chunks added.
@@ -52,6 +53,10 @@ pub enum Chunk {
     Roles(Vec<Role>),
     /// More pauses for garbage collection.
     Collections(Vec<Collection>),
+    /// More runs of branches.
+    Trails(Vec<Trail>),
+    /// More sampled loads and stores.
+    Accesses(Vec<Access>),
     /// Lines of source.
     Source(Vec<SourceFile>),
     /// Nothing follows.

@@ -11,6 +11,7 @@ mod clues;
 pub mod file;
 mod filter;
 mod frames;
+mod hardware;
 mod heap;
 mod ids;
 mod managed;
@@ -32,6 +33,7 @@ pub use chunk::Chunk;
 pub use clues::{Clue, Counts, Sign, Usage};
 pub use filter::{Filter, Selector};
 pub use frames::{Frame, Module, ModuleKind, NamedFrame};
+pub use hardware::{Access, Branch, Level, Touch, Trail};
 pub use heap::{HeapEntry, HeapFact, HeapMode, HeapSite, MemoryLevel, Turnover};
 pub use ids::{
     EventId, FileId, FrameId, FunctionId, Id, InstanceId, LocationId, ModuleId, NameId, ProcessId, SiteId, StackId,

@@ -10,6 +10,8 @@ use crate::{EventId, HeapMode, Nanos, Table};
 pub struct Meta {
     /// The version of whyslow that wrote it.
     pub version: String,
+    /// The format that it was read from, if it is another tool's.
+    pub imported: Option<String>,
     /// The target's command line.
     pub command: Vec<String>,
     /// How the target was chosen.
@@ -72,6 +74,17 @@ pub struct Event {
     pub unit: Unit,
     /// The weight that was asked for between two samples.
     pub period: Option<u64>,
+    /// Whether one of its samples can be the sum of many, each of `period`.
+    pub is_summed: bool,
+}
+
+impl Event {
+    /// How many samples were taken for this weight.
+    pub fn samples_in(&self, weight: u64) -> u64 {
+        self.period
+            .filter(|&period| self.is_summed && period > 0)
+            .map_or(1, |period| (weight.saturating_add(period / 2) / period).max(1))
+    }
 }
 
 /// The unit of a weight.

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Calls, Chunk, Clue, Collection, Frame, FrameId, HeapEntry, HeapFact, Id, MemoryLevel, Meta, Module, ModuleId,
-    Operand, Process, ProcessId, Progress, Role, Sample, Span, StackId, Stacks, Symbols, Table, Thread, ThreadId,
-    Tracing, Usage, Wait, WaitId,
+    Access, Calls, Chunk, Clue, Collection, Frame, FrameId, HeapEntry, HeapFact, Id, MemoryLevel, Meta, Module,
+    ModuleId, Operand, Process, ProcessId, Progress, Role, Sample, Span, StackId, Stacks, Symbols, Table, Thread,
+    ThreadId, Tracing, Trail, Usage, Wait, WaitId,
 };
 
 /// A chunk contradicts the profile that it was meant for.
@@ -60,6 +60,10 @@ pub struct Profile {
     pub roles: Vec<Role>,
     /// The pauses for garbage collection.
     pub collections: Vec<Collection>,
+    /// The branches that led to samples.
+    pub trails: Vec<Trail>,
+    /// The loads and stores that samples were of.
+    pub accesses: Vec<Access>,
     /// Symbols, for the modules that have been symbolised.
     pub symbols: BTreeMap<ModuleId, Symbols>,
     /// Source text, by path and line.
@@ -201,6 +205,20 @@ impl Profile {
                 let follows = more.follows(self.symbols.get(&module).unwrap_or(&Symbols::default()));
                 require(self.modules.has(module) && follows, "a symbol table is inconsistent")?;
                 self.symbols.entry(module).or_default().append(*more);
+            }
+            Chunk::Trails(trails) => {
+                let known = |trail: &Trail| {
+                    let has_frames =
+                        trail.branches.iter().all(|it| self.frames.has(it.from.1) && self.frames.has(it.to.1));
+                    self.threads.has(trail.thread) && self.stacks.has(trail.stack) && has_frames
+                };
+                require(trails.iter().all(known), "a branch has an unknown thread, stack or frame")?;
+                self.trails.extend(trails);
+            }
+            Chunk::Accesses(all) => {
+                let known = |it: &Access| self.threads.has(it.thread) && self.stacks.has(it.stack);
+                require(all.iter().all(known), "an access has an unknown thread or stack")?;
+                self.accesses.extend(all);
             }
             Chunk::Roles(roles) => {
                 let known = |role: &Role| match *role {

@@ -36,8 +36,47 @@ pub(crate) fn kernel() -> Module {
     Module { build_id: boot, ..Module::without_file(ModuleKind::Kernel, b"[kernel]") }
 }
 
+/// What tells whether the files here are those of a recording that another tool made.
+#[derive(Clone, Default)]
+pub struct Provenance {
+    /// The build ids that it lists, by path.
+    pub build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
+    /// When it was written, in nanoseconds since 1970.
+    pub written: i64,
+    /// Whether it was made under the kernel that is running, at the same addresses.
+    pub is_this_boot: bool,
+}
+
+impl Provenance {
+    fn open(&self, path: &[u8], key: &FileKey) -> Option<Image> {
+        if path == b"[vdso]" {
+            return vdso()
+                .filter(|image| self.is_this_boot || self.build_ids.get(path) == Some(&image.module().build_id));
+        }
+        let id = if let FileKey::BuildId(id) = key { Some(id) } else { self.build_ids.get(path) };
+        // perf keeps a copy of each file that it has seen, and pads a short id with zeros.
+        let hex: String = id.into_iter().flatten().map(|byte| format!("{byte:02x}")).collect();
+        let copy = std::env::home_dir()
+            .zip(hex.split_at_checked(2))
+            .map(|(home, (a, b))| home.join(format!(".debug/.build-id/{a}/{b}/elf")));
+        let is_it = |image: &Image| match (id, key) {
+            (Some(id), _) => id
+                .strip_prefix(&*image.module().build_id)
+                .is_some_and(|rest| rest.len() < id.len() && rest.iter().all(|&it| it == 0)),
+            (None, key) => {
+                image.inode().map(FileKey::Inode).as_ref() == Some(key) && image.module().modified <= self.written
+            }
+        };
+        [as_path(path).to_owned()]
+            .into_iter()
+            .chain(copy)
+            .find_map(|source| Image::open(&source, Path::new("/"), path).ok().filter(is_it))
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Images {
+    pub(crate) past: Option<Provenance>,
     by_key: FxHashMap<(Vec<u8>, FileKey), ModuleId>,
     tables: FxHashMap<ModuleId, Rc<UnwindTable>>,
     /// The root directories of containers, by device and inode. Holding them open lets us read on after they end.
@@ -82,7 +121,11 @@ impl Images {
         // An image that we hold keeps its inode number from being reused, so only rewriting it in place can outdate it.
         let known = self.by_key.get(&key).copied().filter(|module| self.tables[module].image().is_intact());
         let module = known.or_else(|| {
-            let image = if path == b"[vdso]" { vdso() } else { self.open(pid, path, mapping, time) }?;
+            let image = match &self.past {
+                Some(provenance) => provenance.open(path, &mapping.key),
+                None if path == b"[vdso]" => vdso(),
+                None => self.open(pid, path, mapping, time),
+            }?;
             let module = builder.module(image.module().clone());
             self.tables.insert(module, Rc::new(UnwindTable::new(Arc::new(image))));
             self.by_key.insert(key, module);

@@ -17,8 +17,9 @@ mod stacks;
 mod symbolise;
 mod tasks;
 
+pub use images::Provenance;
 pub use live::{Live, Namer, Window};
-pub use observation::{Account, Blocked, Capture, Heap, HeapNews, Observation, Origin, Traced, What};
+pub use observation::{Account, Blocked, Capture, Counted, Heap, HeapNews, Observation, Origin, Traced, What};
 pub use queue::Queue;
 pub use replay::{Replay, Settings, Ticks};
 pub use symbolise::symbolise_unfinished;

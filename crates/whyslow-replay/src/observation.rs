@@ -2,8 +2,8 @@
 
 use whyslow_binary::arch;
 use whyslow_binary::unwind::{Registers, StackCopy};
-use whyslow_perf::{Mapping, Sample, Task};
-use whyslow_profile::{Blocker, CallSums, Counts, HeapFact, Module, Tracing};
+use whyslow_perf::{Extras, Mapping, Sample, Task};
+use whyslow_profile::{Blocker, CallSums, Counts, EventId, HeapFact, Module, Tracing};
 
 /// A thread's state at one moment, enough to unwind it.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +35,21 @@ impl From<Sample> for Capture {
             registers,
         }
     }
+}
+
+/// A sample that has its own event and weight.
+#[derive(Clone, Debug)]
+pub struct Counted {
+    /// The event.
+    pub event: EventId,
+    /// How much of it.
+    pub weight: u64,
+    /// The CPU.
+    pub cpu: Option<u16>,
+    /// Where the thread was.
+    pub capture: Capture,
+    /// What else the kernel has said.
+    pub extras: Extras,
 }
 
 /// A look at a blocked thread.
@@ -184,6 +199,8 @@ pub enum What {
     UsableCores(f64),
     /// The timer fired on this CPU.
     Tick(u16, Box<Capture>),
+    /// Any other event fired.
+    Counted(Box<Counted>),
     /// The thread took a page fault: one of [`FAULTS_PER_SAMPLE`](crate::FAULTS_PER_SAMPLE).
     Fault(Box<Capture>),
     /// The thread was stopped to be sampled, having used this many periods of CPU time since the last stop.
@@ -214,6 +231,7 @@ impl Observation {
     pub fn bytes(&self) -> usize {
         let stack = match &self.what {
             What::Tick(_, capture) | What::Fault(capture) | What::Stop(_, capture) => &capture.memory[..],
+            What::Counted(counted) => &counted.capture.memory[..],
             What::Blocked(blocked) => &blocked.capture.memory[..],
             What::Account(account) => account.blocked.as_ref().map_or(&[][..], |blocked| &blocked.capture.memory),
             _ => &[],

@@ -21,7 +21,7 @@ pub(crate) struct Walker {
     frames: Vec<FrameId>,
     /// What one look-up gives for an address: its frame, and how to leave it.
     known: FxHashMap<(ModuleId, u64, bool), (FrameId, Exit)>,
-    kernel: Option<ModuleId>,
+    pub(crate) kernel: Option<ModuleId>,
     /// The return address that each of the tracer's stubs stands for.
     pub(crate) stubs: FxHashMap<u64, u64>,
     /// The innermost frame of the last stack, if a runtime gave it: its address in the catalog.
@@ -147,6 +147,32 @@ impl Walker {
         });
         let is_whole = (is_complete || starts_program) && regions.len() == addresses.len();
         builder.stack(if is_whole { StackEnd::Complete } else { StackEnd::Cut }, self.frames.iter().rev().copied())
+    }
+
+    /// A stack that the kernel has walked by frame pointers. Code without them hides its caller, so it is a guess.
+    pub(crate) fn chain(&mut self, builder: &mut Builder, space: &Space, addresses: &[u64]) -> StackId {
+        let places = addresses.iter().enumerate().map(|(depth, address)| address.wrapping_sub(u64::from(depth > 0)));
+        self.frames.clear();
+        self.frames.extend(places.map_while(|address| Some(frame(builder, space.region(address)?, address))));
+        if self.frames.is_empty() {
+            self.frames.push(builder.frame(Frame::named("[unknown]", None)));
+        }
+        builder.stack(
+            if self.frames.len() > 1 { StackEnd::Guessed } else { StackEnd::Cut },
+            self.frames.iter().rev().copied(),
+        )
+    }
+
+    /// The frame at an address of the process or of the kernel.
+    pub(crate) fn anywhere(&mut self, builder: &mut Builder, space: &Space, address: u64) -> FrameId {
+        match space.region(address) {
+            Some(region) => frame(builder, region, address),
+            None if (address as i64) < 0 => {
+                let module = *self.kernel.get_or_insert_with(|| builder.module(images::kernel()));
+                builder.frame(Frame::Code { module, address })
+            }
+            None => builder.frame(Frame::named("[unknown]", None)),
+        }
     }
 
     /// `caller`, continued into the kernel: by `addresses`, innermost first, or by a stand-in if there are none.

@@ -5,11 +5,10 @@
 //! runtime's frames in each copy of a stack. What they learn leaves as [`News`], in terms that fit any runtime.
 #![forbid(unsafe_code)]
 
-mod bytes;
 mod catalog;
 pub mod dotnet;
 mod jit;
-mod jvm;
+pub mod jvm;
 mod news;
 mod pieces;
 mod remote;

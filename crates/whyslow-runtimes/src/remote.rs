@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use procfs::process::Process;
 
-use crate::bytes::Bytes;
+use whyslow_binary::Bytes;
 
 /// No table of a runtime is longer, so a longer read comes from a stale pointer.
 const LONGEST_READ: u64 = 16 << 20;

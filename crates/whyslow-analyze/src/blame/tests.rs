@@ -17,7 +17,7 @@ fn annotated(code: &[u8], basis: Basis, samples: &[(u64, usize)]) -> Annotation 
         let sample = Sample { time: 0, weight: 1000, thread, stack, event: EventId(0), cpu: None, basis };
         (0..count).for_each(|_| builder.sample(sample));
     }
-    let event = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(1000) };
+    let event = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(1000), is_summed: false };
     let mut profile = builder.into_profile(Meta { events: [event].into_iter().collect(), ..Meta::default() }).unwrap();
     let mut symbols = Symbols::default();
     let function = symbols.functions.push(Function { name: "f".into(), named: true, file: None, line: None });

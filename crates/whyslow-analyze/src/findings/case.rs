@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyslow_profile::{Frame, ModuleKind, NameId, Sample, SiteId, StackId, Table};
+use whyslow_profile::{Frame, ModuleKind, NameId, Sample, SiteId, StackId, Table, Unit};
 
 use super::Kind;
 use super::culprits::Culprits;
@@ -239,9 +239,13 @@ impl<'a, 'p> Case<'a, 'p> {
         site.map_or(Language::Unknown, |site| Language::of(self.analysis, site))
     }
 
-    /// The wall time that a share of the run is.
+    /// The wall time that a share of the run is. Without threads' states, it is that share of the weights.
     pub(super) fn time(&self, share: f64) -> String {
-        crate::units::time((share * self.timeline.length as f64) as u64)
+        match (self.timeline.is_known, self.analysis.unit) {
+            (true, _) => crate::units::time((share * self.timeline.length as f64) as u64),
+            (false, Unit::Nanoseconds) => crate::units::time((share * self.analysis.total.weight as f64) as u64),
+            (false, _) => crate::units::whole_percent(share),
+        }
     }
 }
 

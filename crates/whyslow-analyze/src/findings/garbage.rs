@@ -16,6 +16,8 @@ pub(super) struct Source {
     pub(super) site: Option<SiteId>,
     /// A sentence that says how it leads.
     pub(super) account: String,
+    /// Its part of the whole.
+    pub(super) part: f64,
     pub(super) basis: Certainty,
 }
 
@@ -48,7 +50,7 @@ impl Case<'_, '_> {
             units::bytes(all),
             if by_survivors { "that lived through a collection" } else { "allocated" },
         );
-        Some(Source { site, account, basis: Certainty::Measured })
+        Some(Source { site, account, part: most as f64 / all as f64, basis: Certainty::Measured })
     }
 
     /// Without those: a thread is seen in the runtime's allocator when it needs more room, or starts a collection, and
@@ -71,7 +73,7 @@ impl Case<'_, '_> {
         let share = units::whole_percent(most as f64 / all as f64);
         let hint = if profile.meta.heap.is_none() { " For types and survivors, record with --heap." } else { "" };
         let account = format!("This line was in the allocator {share} of the times that one was seen there.{hint}");
-        Some(Source { site: Some(site), account, basis: Certainty::Inferred })
+        Some(Source { site: Some(site), account, part: most as f64 / all as f64, basis: Certainty::Inferred })
     }
 
     /// Whether pauses take much of the run only by their number: they are short, and nearly nothing lives through them.

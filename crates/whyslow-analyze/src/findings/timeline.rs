@@ -70,7 +70,7 @@ impl Timeline {
             demand: Vec::new(),
             paused: Vec::new(),
             cores: analysis.usable_cores().unwrap_or(1.0).max(f64::MIN_POSITIVE),
-            is_known: analysis.profile.spans.values().any(|spans| !spans.is_empty()),
+            is_known: analysis.profile.spans.values().flatten().any(|span| span.running > 0),
         };
         let (mut running, mut demand) = (timeline.level(), timeline.level());
         for (span, _) in analysis.program_threads().flat_map(|thread| analysis.waiting().spans(thread, times.clone())) {

@@ -14,6 +14,7 @@ pub(super) enum Work {
     Freeing,
     /// Giving up the core, or trying again, in the hope that another thread gets on.
     Spinning,
+    Throwing,
     Locking,
     Formatting,
     Hashing,
@@ -21,7 +22,7 @@ pub(super) enum Work {
     Dispatch,
 }
 
-const PATTERNS: [(Work, &str); 8] = [
+const PATTERNS: [(Work, &str); 9] = [
     (
         Work::Allocating,
         r"^(_*(GI_)?_*(libc_|int_|je_|rjem_|mi_|tc_)?(malloc|calloc|realloc|memalign|posix_memalign|aligned_alloc|mallocx|sysmalloc|zalloc)$|operator new|(__rustc::)?__(rust|rdl)_(alloc|realloc)|alloc::raw_vec::.*(grow|allocate_in)|alloc::alloc::(alloc|realloc|exchange_malloc)|MemAllocator::|\[VM stub (fast_)?(new_|multianewarray)|java\.lang\.Runtime\.gc$)",
@@ -33,6 +34,10 @@ const PATTERNS: [(Work, &str); 8] = [
     (
         Work::Spinning,
         r"^_*(GI_)?_*(sched_yield|pthread_yield|pthread_spin_lock|thrd_yield)$|::yield_now$|^std::this_thread::yield",
+    ),
+    (
+        Work::Throwing,
+        r"^(__cxa_(re)?throw|_Unwind_(RaiseException|Resume)|java\.lang\.Throwable\.|System\.Runtime\.EH\.)|^\[VM stub .*([Ee]xception|rethrow)",
     ),
     (
         Work::Locking,
@@ -79,6 +84,7 @@ impl Work {
         match self {
             Self::Allocating | Self::Freeing => "allocation",
             Self::Spinning => "spinning",
+            Self::Throwing => "throwing exceptions",
             Self::Locking => "taking locks",
             Self::Formatting => "formatting text",
             Self::Hashing => "hashing and hash tables",
@@ -105,6 +111,10 @@ impl Work {
                     "std::condition_variable, or std::atomic::wait",
                     "a Condvar, a channel's recv, or thread::park",
                 ],
+            ),
+            Self::Throwing => (
+                "return a value for what happens often, and keep exceptions for what is rare",
+                ["an error code", "std::optional or std::expected", "a Result"],
             ),
             Self::Locking => (
                 "take the lock once for a batch of work",

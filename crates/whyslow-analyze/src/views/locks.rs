@@ -74,7 +74,12 @@ impl Analysis<'_> {
                 offset => format!("{}+{offset:#x}", variable.name),
             })
         });
-        let typed = || self.profile.waits[wait].object.as_ref().map(|name| format!("{name}@{address:x}"));
+        let typed = || {
+            self.profile.waits[wait]
+                .object
+                .as_ref()
+                .map(|name| if address == 0 { name.clone() } else { format!("{name}@{address:x}") })
+        };
         named.or_else(typed).unwrap_or_else(|| format!("{address:#x}"))
     }
 }

@@ -138,6 +138,10 @@ fn of_thread(analysis: &Analysis<'_>, id: ThreadId, threshold: Nanos, rows: &mut
     let loop_site = analysis.ownership().site(&analysis.names, loop_wait);
     // A library's loop can wait in several ways, as tokio's workers take turns to poll while the others park.
     let own_line = |stack| analysis.ownership().innermost(stack);
+    // A runtime, or our agent in it, has waits of its own that come back.
+    if own_line(loop_wait).is_none() && !profile.roles.is_empty() {
+        return None;
+    }
     let visits: Vec<&Sleep> =
         sleeps.iter().filter(|&&(_, stack)| own_line(stack) == own_line(loop_wait)).map(|(sleep, _)| sleep).collect();
     let mut absences: Vec<Range<Nanos>> =

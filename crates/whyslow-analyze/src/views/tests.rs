@@ -36,7 +36,7 @@ fn profile(lines: &[&str]) -> Profile {
             time += 1_000_000;
         }
     }
-    let event = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(1_000_000) };
+    let event = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(1_000_000), is_summed: false };
     let mut profile = builder.into_profile(Meta { events: [event].into_iter().collect(), ..Meta::default() }).unwrap();
     profile.progress.duration = time;
     profile

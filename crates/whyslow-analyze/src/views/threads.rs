@@ -73,3 +73,25 @@ pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
     rows.sort_by_key(|row| std::cmp::Reverse(row.running_ns));
     rows
 }
+
+/// Each stretch of each thread's life: its pid, its tid, when, and its state in words.
+pub fn states(analysis: &Analysis<'_>) -> Vec<(u32, u32, std::ops::Range<u64>, String)> {
+    let (profile, waiting, mut all) = (analysis.profile, analysis.waiting(), Vec::new());
+    for id in analysis.threads() {
+        let thread = &profile.threads[id];
+        let mut add = |times: std::ops::Range<u64>, state: String| {
+            all.extend((!times.is_empty()).then(|| (profile.processes[thread.process].pid, thread.tid, times, state)));
+        };
+        for (span, wait) in waiting.spans(id, analysis.times()) {
+            if span.is_mixed() {
+                add(span.start..span.end(), "switching rapidly".into());
+            } else {
+                let reason = wait.map_or(Reason::Other, |wait| waiting.meanings[wait].reason);
+                add(span.running_times(), "running".into());
+                add(span.blocked_times(), format!("blocked ({reason:?})").to_lowercase());
+                add(span.runnable_times(), "queued".into());
+            }
+        }
+    }
+    all
+}

@@ -10,7 +10,7 @@ use object::{Object, ObjectSection};
 use typed_arena::Arena;
 
 use crate::Image;
-use crate::bytes::Bytes;
+use crate::bytes::Contents;
 use crate::debug_files::{self, as_path};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
@@ -26,7 +26,7 @@ pub(super) struct DebugFrame<'a> {
 
 pub(super) struct DebugInfo<'a> {
     image: &'a Image,
-    arena: &'a Arena<Bytes>,
+    arena: &'a Arena<Contents>,
     context: Context<Slice<'a>>,
     package: Option<DwarfPackage<Slice<'a>>>,
 }
@@ -34,14 +34,14 @@ pub(super) struct DebugInfo<'a> {
 /// Loads sections of `elf`, unpacking those that are compressed, under the names that `name` gives them.
 pub(super) fn sections<'a, 'f>(
     elf: &'f object::File<'a>,
-    arena: &'a Arena<Bytes>,
+    arena: &'a Arena<Contents>,
     name: fn(SectionId) -> Option<&'static str>,
 ) -> impl FnMut(SectionId) -> gimli::Result<Slice<'a>> + 'f {
     move |id| {
         let section = name(id).and_then(|name| elf.section_by_name(name));
         let bytes = match section.and_then(|section| section.uncompressed_data().ok()).unwrap_or_default() {
             Cow::Borrowed(bytes) => bytes,
-            Cow::Owned(bytes) => &**arena.alloc(Bytes::Owned(bytes)),
+            Cow::Owned(bytes) => &**arena.alloc(Contents::Owned(bytes)),
         };
         Ok(EndianSlice::new(bytes, LittleEndian))
     }
@@ -57,13 +57,18 @@ fn is_rust_container(symbol: &[u8]) -> bool {
     [&b"_ZN5alloc"[..], b"_ZN9hashbrown3map"].iter().any(|start| symbol.starts_with(start)) && symbol.contains(&b'$')
 }
 
-fn keep(bytes: Bytes, arena: &Arena<Bytes>) -> Option<object::File<'_>> {
+fn keep(bytes: Contents, arena: &Arena<Contents>) -> Option<object::File<'_>> {
     object::File::parse(&**arena.alloc(bytes)).ok()
 }
 
 impl<'a> DebugInfo<'a> {
     /// The DWARF in `elf`, which was found at `path` and describes `image`.
-    pub(super) fn load(image: &'a Image, elf: &object::File<'a>, path: &Path, arena: &'a Arena<Bytes>) -> Option<Self> {
+    pub(super) fn load(
+        image: &'a Image,
+        elf: &object::File<'a>,
+        path: &Path,
+        arena: &'a Arena<Contents>,
+    ) -> Option<Self> {
         if !elf.has_debug_symbols() {
             return None;
         }
@@ -73,7 +78,7 @@ impl<'a> DebugInfo<'a> {
         }
         dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
         let package = image.places(&image.path().with_added_extension("dwp")).iter().find_map(|path| {
-            let elf = keep(Bytes::open(path)?, arena)?;
+            let elf = keep(Contents::open(path)?, arena)?;
             DwarfPackage::load(sections(&elf, arena, SectionId::dwo_name), EndianSlice::new(&[], LittleEndian)).ok()
         });
         Some(Self { image, arena, context: Context::from_dwarf(dwarf).ok()?, package })
@@ -88,7 +93,7 @@ impl<'a> DebugInfo<'a> {
         let built: PathBuf = load.comp_dir.iter().map(|directory| as_path(directory.slice())).chain([name]).collect();
         let beside = self.image.path().with_file_name(name.file_name()?);
         [built, beside].iter().flat_map(|path| self.image.places(path)).find_map(|path| {
-            let elf = keep(Bytes::open(&path)?, self.arena)?;
+            let elf = keep(Contents::open(&path)?, self.arena)?;
             let mut dwarf = Dwarf::load(sections(&elf, self.arena, SectionId::dwo_name)).ok()?;
             dwarf.make_dwo(&load.parent);
             let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;

@@ -20,6 +20,7 @@ use collect::Collector;
 use dwarf::DebugInfo;
 pub use entries::{Entry, entries, inlined};
 pub use kernel::symbolise_kernel;
+pub use names::demangle;
 pub use source::{excerpts, read_source};
 use table::SymbolTable;
 

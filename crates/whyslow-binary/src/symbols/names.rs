@@ -49,7 +49,7 @@ fn cpp(name: &str) -> Option<String> {
 }
 
 /// The name that people know. Every piece, copy and version of one function gets the same.
-pub(super) fn demangle(symbol: &[u8]) -> String {
+pub fn demangle(symbol: &[u8]) -> String {
     let text = text(symbol);
     let name = without_piece(text.split_once('@').map_or(&text, |(name, _version)| name));
     if !is_mangled(symbol) {

@@ -21,6 +21,12 @@ pub fn from_perf(sampled: &[u64]) -> Option<Registers> {
     (sampled.len() == REGISTERS).then(|| Registers::from_values(POSITIONS.map(|position| sampled[position])))
 }
 
+/// Those of [`PERF_REGISTERS`], from a sample that was taken with another mask.
+pub fn select_from_perf(sampled: &[u64], mask: u64) -> Vec<u64> {
+    let bits = (0..64).filter(|bit| mask >> bit & 1 == 1);
+    bits.zip(sampled).filter(|(bit, _)| PERF_REGISTERS >> bit & 1 == 1).map(|(_, &value)| value).collect()
+}
+
 /// Whether the thread has run nothing since a system call: `syscall` leaves the address after it in rcx.
 pub fn is_back_from_system_call(registers: &Registers) -> bool {
     registers.get(RCX) == Some(registers.pc())

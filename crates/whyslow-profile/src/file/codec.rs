@@ -32,6 +32,8 @@ const TRACING: u16 = 21;
 const MORE_SYMBOLS: u16 = 22;
 const ROLES: u16 = 23;
 const COLLECTIONS: u16 = 24;
+const TRAILS: u16 = 25;
+const ACCESSES: u16 = 26;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -88,6 +90,8 @@ pub(super) fn encode(chunk: &Chunk) -> Result<(u16, Vec<u8>), Failure> {
         Chunk::Usage(readings) => (USAGE, pack(readings)?),
         Chunk::Calls(calls) => (CALLS, pack(calls)?),
         Chunk::Tracing(tracing) => (TRACING, serde_json::to_vec(tracing)?),
+        Chunk::Trails(trails) => (TRAILS, pack(trails)?),
+        Chunk::Accesses(all) => (ACCESSES, pack(all)?),
         Chunk::Roles(roles) => (ROLES, pack(roles)?),
         Chunk::Collections(all) => (COLLECTIONS, pack(all)?),
         Chunk::Source(files) => (SOURCE, pack(files)?),
@@ -120,6 +124,8 @@ pub(super) fn decode(kind: u16, bytes: &[u8]) -> Result<Option<Chunk>, Failure> 
             from_steps(symbols.ranges.iter_mut().map(|range| &mut range.start));
             if kind == SYMBOLS { Chunk::Symbols(module, symbols) } else { Chunk::MoreSymbols(module, symbols) }
         }
+        TRAILS => Chunk::Trails(unpack(bytes)?),
+        ACCESSES => Chunk::Accesses(unpack(bytes)?),
         ROLES => Chunk::Roles(unpack(bytes)?),
         COLLECTIONS => Chunk::Collections(unpack(bytes)?),
         WAITS => Chunk::Waits(unpack(bytes)?),

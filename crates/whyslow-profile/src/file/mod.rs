@@ -7,7 +7,8 @@ mod write;
 pub use read::{ReadError, read};
 pub use write::Writer;
 
-const MAGIC: [u8; 8] = *b"WHYSLOW\0";
+/// How every recording starts.
+pub const MAGIC: [u8; 8] = *b"WHYSLOW\0";
 const VERSION: u32 = 1;
 
 /// The most that one chunk may hold, packed or unpacked. Real chunks stay below a few megabytes.

@@ -156,7 +156,7 @@ impl PerfSampler {
             Body::Lost(count) => What::LostRecords(count),
             Body::Unthrottled => What::LostSamples(cpu, 0),
             _ if !is_numbered => return,
-            Body::Sample(sample) if self.events.is_fault(sample.event) => What::Fault(Box::new(sample.into())),
+            Body::Sample(sample) if self.events.is_fault(sample.event) => What::Fault(Box::new((*sample).into())),
             Body::Sample(sample) => {
                 if self
                     .timers
@@ -168,7 +168,7 @@ impl PerfSampler {
                 if sample.registers.is_empty() && !sample.in_kernel {
                     out.push(note("32-bit programs are sampled without their callers.".into()));
                 }
-                What::Tick(cpu, Box::new(sample.into()))
+                What::Tick(cpu, Box::new((*sample).into()))
             }
             Body::Map(mapping) => What::Map(Box::new(mapping)),
             Body::Name(name) => What::Name(name.into()),

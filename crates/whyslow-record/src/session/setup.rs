@@ -149,9 +149,11 @@ pub(super) fn describe(options: &Options, method: Method, started_unix: i64) -> 
     if scope == Scope::System {
         machine.usable_cores = Some(machine.online_cpus.into());
     }
-    let timer = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(method.period) };
+    let timer =
+        Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(method.period), is_summed: false };
     Meta {
         version: env!("CARGO_PKG_VERSION").into(),
+        imported: None,
         command,
         scope,
         source: method.source,

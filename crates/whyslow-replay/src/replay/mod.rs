@@ -1,6 +1,7 @@
 //! Applies observations, in order of time, to a profile under construction.
 
 mod calls;
+mod counted;
 mod heap;
 mod managed;
 mod renew;
@@ -12,10 +13,11 @@ pub(crate) use managed::Managed;
 use rustc_hash::FxHashMap;
 use whyslow_perf::{Mapping, Task};
 use whyslow_profile::{
-    Basis, Builder, Chunk, Clue, EventId, Frame, Nanos, Progress, Sample, Sign, StackEnd, StackId, ThreadId, Usage,
+    Basis, Builder, Chunk, Clue, EventId, Frame, Module, ModuleKind, Nanos, Progress, Sample, Sign, StackEnd, StackId,
+    ThreadId, Usage,
 };
 
-use crate::images::Images;
+use crate::images::{Images, Provenance};
 use crate::operands::Operands;
 use crate::repeats::Repeats;
 use crate::space::Space;
@@ -106,6 +108,16 @@ impl Replay {
         }
     }
 
+    /// An empty profile, for observations that another tool made earlier.
+    pub fn of_past(settings: Settings, provenance: Provenance) -> Self {
+        let mut replay = Self::new(settings);
+        if !provenance.is_this_boot {
+            replay.walker.kernel = Some(replay.builder.module(Module::without_file(ModuleKind::Kernel, b"[kernel]")));
+        }
+        replay.images.past = Some(provenance);
+        replay
+    }
+
     /// The number of samples so far.
     pub fn samples(&self) -> u64 {
         self.samples
@@ -147,6 +159,7 @@ impl Replay {
             What::Runtime(news) => self.runtime(task, *news, time),
             What::UsableCores(cores) => self.progress.usable_cores = Some(cores),
             What::Tick(cpu, capture) => self.tick(task, cpu, &capture, time),
+            What::Counted(counted) => self.counted(task, *counted, time),
             What::Fault(capture) => {
                 let (thread, stack) = self.user_stack(task, &capture, time);
                 self.builder.clue(Clue { time, thread, stack, sign: Sign::Faults(crate::FAULTS_PER_SAMPLE as u32) });
@@ -177,7 +190,7 @@ impl Replay {
 
     fn map(&mut self, task: Task, mappings: &[Mapping], clock: u64) {
         let Settings { origin, origin_unix, .. } = self.settings;
-        let unix = origin_unix + clock.wrapping_sub(origin) as i64;
+        let unix = origin_unix.saturating_add(clock.wrapping_sub(origin) as i64);
         for mapping in mappings {
             let region = self.images.region(&mut self.builder, task.pid, mapping, unix);
             self.check_allocator(region.module);

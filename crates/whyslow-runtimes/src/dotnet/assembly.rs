@@ -10,7 +10,7 @@ use object::pe::{IMAGE_DIRECTORY_ENTRY_DEBUG, IMAGE_DIRECTORY_ENTRY_EXCEPTION};
 use object::read::pe::{ImageNtHeaders, PeFile, PeFile32, PeFile64};
 use symbolic_ppdb::{PortablePdb, PortablePdbCache, PortablePdbCacheConverter};
 
-use crate::bytes::Bytes;
+use whyslow_binary::Bytes;
 
 /// The debug directory's entry for a PDB that is inside the file, deflated.
 const EMBEDDED: u32 = 17;

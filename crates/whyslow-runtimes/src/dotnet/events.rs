@@ -3,7 +3,7 @@
 use super::ipc::PROVIDER;
 use super::names;
 use super::nettrace::{Event, Header};
-use crate::bytes::Bytes;
+use whyslow_binary::Bytes;
 
 const RUNDOWN: &str = "Microsoft-Windows-DotNETRuntimeRundown";
 const SAMPLER: &str = "Microsoft-DotNETCore-SampleProfiler";

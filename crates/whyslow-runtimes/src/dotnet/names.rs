@@ -106,7 +106,7 @@ pub(super) fn helper(name: &str) -> String {
     if is_dispatch { Frame::DISPATCH.into() } else { format!("[runtime stub {}]", name.trim_start_matches('@')) }
 }
 
-/// What a thread waits for while this method is its innermost managed one.
+/// What a thread waits for while it is blocked below this method.
 pub(super) fn awaited(method: &str) -> Option<Awaited> {
     let rest = method.strip_prefix("System.Threading.")?;
     let is_any = |starts: &[&str]| starts.iter().any(|start| rest.starts_with(start));
@@ -115,6 +115,16 @@ pub(super) fn awaited(method: &str) -> Option<Awaited> {
         () if is_any(&["Thread.Join"]) => Some(Awaited::unnamed(Shape::Join, true)),
         () if is_any(&["Monitor.Enter", "Monitor.TryEnter", "Monitor.ReliableEnter", "Lock.TryEnterSlow"]) => {
             Some(Awaited::unnamed(Shape::Lock, false))
+        }
+        () if is_any(&["ReaderWriterLockSlim.", "SemaphoreSlim.Wait"]) => {
+            let shape = if rest.starts_with('S') { Shape::Semaphore } else { Shape::Lock };
+            Some(Awaited::Object {
+                shape,
+                address: 0,
+                name: rest.split('.').next().map(String::from),
+                owner: None,
+                timed: true,
+            })
         }
         () if is_any(&["Thread.PollGC"]) => Some(Awaited::unnamed(Shape::Runtime, true)),
         () => None,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::bytes::Bytes;
+use whyslow_binary::Bytes;
 
 /// How every such stream starts.
 pub const MAGIC: &[u8] = b"Nettrace";

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Piece;
-use crate::bytes::Bytes;
+use whyslow_binary::Bytes;
 
 const MAGIC: u32 = 0x4a69_5444;
 /// The header's flag for times that are the CPU's counter, and not `CLOCK_MONOTONIC`.

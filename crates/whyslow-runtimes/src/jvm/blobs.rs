@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::structs::layout;
 use super::vm::Vm;
-use crate::bytes::Bytes;
 use crate::remote::is_pointer;
+use whyslow_binary::Bytes;
 
 /// In a heap's map of segments. Any other byte but 0 says how far back to look next.
 const FREE: u8 = 0xff;

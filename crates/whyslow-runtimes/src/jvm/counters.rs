@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::structs::layout;
 use super::vm::Vm;
-use crate::bytes::Bytes;
+use whyslow_binary::Bytes;
 
 layout! {
     Layout {

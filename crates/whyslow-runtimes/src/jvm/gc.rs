@@ -11,6 +11,8 @@ use super::counters::{Counters, Reading};
 use super::vm::Vm;
 use crate::remote;
 
+/// The flag of a collector whose counters mix its pauses with the work that it does beside the program.
+pub(super) const UNCOUNTED: &str = "UseShenandoahGC";
 /// What the current cause is between collections.
 const NO_CAUSE: &str = "No GC";
 
@@ -71,7 +73,7 @@ pub(super) struct Collectors {
 
 fn work(name: &str, nth: usize) -> Work {
     match nth {
-        _ if name.starts_with('Z') || name.contains("concurrent") || name.starts_with("Shenandoah") => Work::Concurrent,
+        _ if name.starts_with('Z') || name.contains("concurrent") => Work::Concurrent,
         0 => Work::Young,
         _ => Work::Full,
     }
@@ -87,7 +89,7 @@ impl Collector {
 impl Collectors {
     /// `None` until the VM has started, and without its counters. Unless `is_from_start`, earlier pauses are left out.
     pub(super) fn new(vm: &Arc<Vm>, is_from_start: bool) -> Option<Self> {
-        let mut counters = Counters::new(vm)?;
+        let mut counters = Counters::new(vm).filter(|_| !vm.is_on(UNCOUNTED))?;
         let began_ms = counters.number("sun.rt.createVmBeginTime").filter(|&time| time > 0)?;
         let collector = |nth| {
             let name = counters.text(&format!("sun.gc.collector.{nth}.name"))?;

@@ -13,8 +13,8 @@ use super::sources::Sources;
 use super::structs::layout;
 use super::vm::Vm;
 use crate::Catalog;
-use crate::bytes::Bytes;
 use crate::remote::is_pointer;
+use whyslow_binary::Bytes;
 
 /// The VM frees a method when its class is unloaded, which it counts, or redefined, which it does not.
 const REMEMBERED: u64 = 10_000_000_000;

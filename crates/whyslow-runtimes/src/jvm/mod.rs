@@ -7,7 +7,7 @@ mod counters;
 mod frames;
 mod gc;
 mod methods;
-mod names;
+pub mod names;
 mod objects;
 mod routine;
 mod sources;
@@ -36,7 +36,8 @@ use x86_64 as arch;
 use crate::remote::{self, Remote};
 use crate::{Awaited, Catalog, Due, Kind, News, Runtime, SharedCatalog, Started, Told, Wishes};
 
-const MODULE: &str = "[java]";
+/// The module that its generated code is in.
+pub const MODULE: &str = "[java]";
 const TESTED_VERSIONS: [u32; 3] = [17, 21, 25];
 /// The flag that makes the compilers describe every instruction, and not only those at which a thread can be stopped.
 const FULL_LINE_TABLES: &str = "DebugNonSafepoints";
@@ -165,6 +166,12 @@ impl Jvm {
         }
         if !vm.is_on("UsePerfData") {
             out.push(Told::note("Garbage collections are not recorded: the JVM runs with -XX:-UsePerfData.".into()));
+        }
+        if vm.is_on(gc::UNCOUNTED) {
+            out.push(Told::note(
+                "Garbage collections are not recorded: Shenandoah does not count its pauses. -Xlog:gc lists them."
+                    .into(),
+            ));
         }
         let agent = self.host.as_ref().map(|host| host.open(&vm));
         State::Running(Box::new(Running {

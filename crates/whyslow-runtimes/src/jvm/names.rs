@@ -1,7 +1,7 @@
 //! Names as Java programmers write them.
 
 /// How the names start of what is not the user's: the JDK, other languages' libraries, and common dependencies.
-pub(super) const LIBRARY: &[&str] = &[
+pub const LIBRARY: &[&str] = &[
     "[",
     "java.",
     "javax.",
@@ -69,12 +69,12 @@ pub(super) fn of_type(descriptor: &str) -> String {
 }
 
 /// An object's class, which may be an array's.
-pub(super) fn of_class(internal: &str) -> String {
+pub fn of_class(internal: &str) -> String {
     if internal.starts_with('[') { of_type(internal) } else { class(internal) }
 }
 
 /// A method. Constructors go by their class's name, since angle brackets would read as generic arguments.
-pub(super) fn method(internal: &str, method: &str) -> String {
+pub fn method(internal: &str, method: &str) -> String {
     let class = class(internal);
     match method {
         "<init>" => {

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::structs::layout;
 use super::vm::Vm;
-use crate::bytes::Bytes;
 use crate::remote::is_pointer;
+use whyslow_binary::Bytes;
 
 /// No real class has more superclasses.
 const DEEPEST: usize = 64;

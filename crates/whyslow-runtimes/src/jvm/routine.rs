@@ -5,8 +5,8 @@ use whyslow_profile::{Code, FunctionId, LocationId};
 use super::blobs::Compiled;
 use super::methods::Methods;
 use super::vm::Vm;
-use crate::bytes::Bytes;
 use crate::catalog::{self, Catalog};
+use whyslow_binary::Bytes;
 
 /// The size of a `PcDesc`, which starts with an offset in the code and one in the scopes.
 const POINT_BYTES: usize = 16;

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 use whyslow_binary::Image;
 
-use crate::bytes::Bytes;
 use crate::remote::Remote;
+use whyslow_binary::Bytes;
 
 /// No version has half as many entries in a table.
 const MOST_ENTRIES: u64 = 8192;

@@ -6,7 +6,7 @@ use whyslow_profile::Frame;
 
 use super::blobs::Blob;
 use super::vm::Vm;
-use crate::bytes::Bytes;
+use whyslow_binary::Bytes;
 
 /// The head of the VM's list of its routines. It is not exported, so a stripped VM has only its blobs' names.
 const LIST: &str = "_ZN12StubCodeDesc5_listE";

@@ -9,8 +9,8 @@ use super::names;
 use super::objects::Objects;
 use super::structs::layout;
 use super::vm::Vm;
-use crate::bytes::Bytes;
 use crate::{Awaited, News, Told};
+use whyslow_binary::Bytes;
 
 /// Names are read again this often, for this many threads at a time.
 const RENAMING: u64 = 100_000_000;

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::structs::{Library, Structs, layout};
-use crate::bytes::Bytes;
 use crate::remote::Remote;
+use whyslow_binary::Bytes;
 
 layout! {
     Layout {

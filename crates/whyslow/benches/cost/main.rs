@@ -29,6 +29,7 @@ const SECTIONS: &[Section] = &[
     ("start", recording::start_and_stop),
     ("size", recording::file_size),
     ("answer", reporting::time_to_answer),
+    ("import", reporting::import),
     ("annotate", annotating::large_function),
     ("findings", reporting::findings),
     ("page", reporting::page),

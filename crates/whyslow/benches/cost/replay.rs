@@ -36,7 +36,7 @@ fn capture(rig: &Rig, spec: &Spec) -> Vec<(u16, Vec<u8>)> {
 
 fn observation(cpu: u16, Record { time, task, body }: Record) -> Option<Observation> {
     let what = match body {
-        Body::Sample(sample) => What::Tick(cpu, Box::new(sample.into())),
+        Body::Sample(sample) => What::Tick(cpu, Box::new((*sample).into())),
         Body::Map(mapping) => What::Map(Box::new(mapping)),
         Body::Exec(name) => What::Exec(name.into()),
         Body::Fork(parent) => What::Fork(parent),

@@ -56,7 +56,7 @@ fn synthesise(rig: &Rig, samples: u64, count: u64) -> std::io::Result<()> {
     let stacks: Vec<_> = (0..50_000).map(&mut stack).collect();
 
     let mut writer = Writer::new(BufWriter::new(File::create(rig.path("profile.whyslow"))?))?;
-    let timer = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(PERIOD) };
+    let timer = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(PERIOD), is_summed: false };
     writer.write(&Chunk::Meta(Box::new(Meta { events: [timer].into_iter().collect(), ..Meta::default() })))?;
     for nth in 0..samples {
         let (time, cpu, stack) =
@@ -96,5 +96,21 @@ pub fn scale(rig: &mut Rig) -> Outcome {
     at_most("seconds to report ten million samples", small[0], 2.0);
     at_most("peak MB", small[1] / 1e3, 500.0);
     show("time for ten times as many / that", large[0] / small[0]);
+    Ok(())
+}
+
+/// A gigabyte of `perf.data` with copies of stacks, from the compiler.
+pub fn import(rig: &mut Rig) -> Outcome {
+    need("perf")?;
+    rig.as_self();
+    let record = PERF.replace("-F 1000", "-F 4000 -m 16M").replace("dwarf", "dwarf,32768");
+    rig.sh(&format!("{record} timeout 8 sh -c 'while :; do {}; done'", rustc(rig)));
+    show("gigabytes", std::fs::metadata(rig.path("perf.data")).unwrap().len() as f64 / 1e9);
+    let cost = |command: &str| {
+        numbers(&rig.sh(&format!("/usr/bin/time -f '%e %M' -o cost {command} >/dev/null 2>&1; cat cost")).ok().stdout)
+    };
+    let [ours, theirs] = ["./whyslow report perf.data", "perf report --no-inline --stdio"].map(cost);
+    at_most("time to report / perf's", ours[0] / theirs[0], 0.33);
+    at_most("peak memory / perf's", ours[1] / theirs[1], 1.0);
     Ok(())
 }

@@ -14,22 +14,29 @@ pub mod track;
 pub mod view;
 
 use std::fs::File;
-use std::io::{self, BufReader};
+use std::io;
+use std::os::fd::AsFd;
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::{Context, bail};
-use whyslow_profile::{Profile, file};
+use whyslow_profile::Profile;
 
-/// Reads a recording, from standard input if `path` is `-`.
+/// Reads a recording or another tool's profile, from standard input if `path` is `-`.
 pub fn load(path: &Path) -> anyhow::Result<Profile> {
-    let read = match File::open(path) {
-        _ if path == Path::new("-") => file::read(io::stdin().lock()),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            bail!("{}: no such file. To make a recording: whyslow ./your-program", path.display())
-        }
-        opened => opened.map_err(Into::into).and_then(|opened| file::read(BufReader::new(opened))),
+    let opened = if path == Path::new("-") {
+        io::stdin().as_fd().try_clone_to_owned().map(File::from)
+    } else {
+        File::open(path)
     };
-    let mut profile = read.with_context(|| path.display().to_string())?;
+    if opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+        bail!("{}: no such file. To make a recording: whyslow ./your-program", path.display())
+    }
+    let read = |file: File| {
+        let written = file.metadata().ok().filter(|it| it.is_file()).and_then(|it| it.modified().ok());
+        whyslow_formats::read(file, written.unwrap_or_else(SystemTime::now))
+    };
+    let mut profile = opened.map_err(Into::into).and_then(read).with_context(|| path.display().to_string())?;
     whyslow_replay::symbolise_unfinished(&mut profile)?;
     whyslow_analyze::correct_skid(&mut profile);
     Ok(profile)

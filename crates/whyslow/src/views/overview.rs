@@ -29,7 +29,26 @@ fn what_ran(summary: &Summary) -> String {
     }
 }
 
+/// Another tool's profile may not be of time, nor of a whole run.
+fn imported(format: &str, summary: &Summary, page: &mut Page) {
+    let total =
+        Some(super::amount(summary.total, summary.unit)).filter(|it| !it.is_empty()).unwrap_or("nothing".into());
+    let measure =
+        summary.event.clone().filter(|_| summary.weight == Weight::Cpu).unwrap_or_else(|| super::word(summary.weight));
+    page.heading(&format!("From {format}: {total} of {measure}."));
+    let mut facts = vec![units::counted(summary.samples, "sample")];
+    facts.extend((summary.threads > 1).then(|| units::counted(summary.threads as u64, "thread")));
+    let others =
+        Vec::from_iter(summary.events.iter().filter(|&name| Some(name) != summary.event.as_ref()).map(String::as_str));
+    let others =
+        if others.is_empty() { String::new() } else { format!(" --event picks another: {}.", others.join(", ")) };
+    page.aside(&format!("{}.{others}", facts.join(", ")));
+}
+
 pub fn headline(summary: &Summary, page: &mut Page) {
+    if let Some(format) = &summary.imported {
+        return imported(format, summary, page);
+    }
     let cpu = summary.cpu_ns.unwrap_or(0);
     let busy = cpu as f64 / summary.wall_ns.max(1) as f64;
     let cores =
@@ -75,12 +94,15 @@ fn wall_time(analysis: &Analysis<'_>, summary: &Summary, settings: &Settings, fo
     const NOTABLE: u64 = 20;
     let (mut threads, notable) = (threads::rows(analysis), summary.wall_ns / NOTABLE);
     threads.retain(|row| row.runtime.is_none() || row.running_ns > notable);
+    let has_states = threads.iter().any(|row| row.running_ns > 0);
     if threads.iter().map(|row| row.wall_ns - row.running_ns).sum::<u64>() <= notable.max(1_000_000) {
         return;
     }
-    page.blank();
-    page.heading("Wall time");
-    super::threads::account(&threads, &cores::rows(analysis, page.width().saturating_sub(26).min(50)), page);
+    if has_states {
+        page.blank();
+        page.heading("Wall time");
+        super::threads::account(&threads, &cores::rows(analysis, page.width().saturating_sub(26).min(50)), page);
+    }
 
     fn first<R>(rows: Vec<R>, count: usize, keep: impl Fn(&R) -> bool) -> Vec<R> {
         rows.into_iter().filter(keep).take(count).collect()

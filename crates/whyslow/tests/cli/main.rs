@@ -7,6 +7,7 @@ mod diff;
 mod dotnet;
 mod files;
 mod findings;
+mod formats;
 mod heap;
 mod jvm;
 mod lab;
@@ -56,6 +57,7 @@ fn main() {
         dotnet::ONCE,
         files::ONCE,
         findings::ONCE,
+        formats::ONCE,
         heap::ONCE,
         jvm::ONCE,
         lab::ONCE,

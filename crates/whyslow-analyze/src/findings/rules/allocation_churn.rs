@@ -28,6 +28,8 @@ fn managed(case: &mut Case<'_, '_>) -> Option<Finding> {
         "reuse objects and buffers between calls, and avoid boxing, temporary strings and copies in the hot loop.";
     let function = source.site.map(|site| case.function(site));
     let there: Vec<_> = case.stacks(Claim::Involved).filter(|&stack| case.own_function(stack) == function).collect();
+    // Allocating cannot take longer than the code that does it.
+    let impact = impact.min(case.group(there.iter().copied()).share / source.part + case.timeline.paused_share());
     case.claim(&there, Claim::Explained);
     Some(Finding::new(Kind::AllocationChurn, source.site, impact, Certainty::Inferred, evidence, advice))
 }

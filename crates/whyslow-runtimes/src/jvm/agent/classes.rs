@@ -6,12 +6,12 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 use crate::Tracer;
-use crate::bytes::Bytes;
 use crate::jvm::blobs::CodeCache;
 use crate::jvm::classfile::{self, PROBE_CLASS};
 use crate::jvm::methods::Methods;
 use crate::jvm::vm::Vm;
 use crate::jvm::{MODULE, names};
+use whyslow_binary::Bytes;
 
 /// What is to be done to one VM's classes.
 pub(super) struct Classes {

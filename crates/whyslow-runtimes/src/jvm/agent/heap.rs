@@ -6,13 +6,13 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use whyslow_agent::jvm::{ALLOCATED, FRAMES, FREED, SAMPLED_BYTES};
 
-use crate::bytes::Bytes;
 use crate::jvm::gc::Collectors;
 use crate::jvm::methods::Methods;
 use crate::jvm::names;
 use crate::jvm::vm::Vm;
 use crate::sampled::{Sample, Sums};
 use crate::{SharedCatalog, Told};
+use whyslow_binary::Bytes;
 
 /// The VM reports the objects that a collection has freed within this time of its end.
 const REPORTING: u64 = 150_000_000;

@@ -25,9 +25,9 @@ use whyslow_profile::HeapMode;
 
 use super::methods::Methods;
 use super::vm::Vm;
-use crate::bytes::Bytes;
 use crate::sampled::STRETCH;
 use crate::{SharedCatalog, Told, Wishes, remote};
+use whyslow_binary::Bytes;
 
 /// An agent connects as its VM starts, which is before the VM has been found.
 const FINDING: Duration = Duration::from_secs(2);

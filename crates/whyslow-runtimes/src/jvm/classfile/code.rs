@@ -1,7 +1,7 @@
 //! Rewrites a `Code` attribute: a probe at its start, one before each return, and a handler for what it throws.
 
 use super::{Class, FIRST_MAPPED_VERSION, Pool, attributes, put, stack_map};
-use crate::bytes::Bytes;
+use whyslow_binary::Bytes;
 
 /// `ldc_w`, `invokestatic` and two `nop`. A multiple of four keeps every switch aligned as it was.
 const PROBE_BYTES: usize = 8;

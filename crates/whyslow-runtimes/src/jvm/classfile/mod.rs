@@ -5,7 +5,7 @@ mod stack_map;
 
 use std::ops::Range;
 
-use crate::bytes::Bytes;
+use whyslow_binary::Bytes;
 
 pub(super) const PROBE_CLASS: &str = match whyslow_agent::jvm::PROBE_CLASS.to_str() {
     Ok(name) => name,

@@ -2,7 +2,7 @@
 
 use super::code::Moves;
 use super::put;
-use crate::bytes::Bytes;
+use whyslow_binary::Bytes;
 
 /// Kinds of frame that state their distance: with the same locals and one value, with the same and none, and in full.
 const ONE_VALUE: u8 = 247;

@@ -1,5 +1,7 @@
 //! `export`.
 
+mod others;
+
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
@@ -9,7 +11,7 @@ use anyhow::{Context, ensure};
 use whyslow_analyze::page::Changes;
 use whyslow_analyze::views::tree;
 use whyslow_analyze::{Analysis, Code, Cost, Weight, bare_name, units};
-use whyslow_formats::{folded, svg};
+use whyslow_formats::{Export, callgrind, chrome, firefox, folded, pprof, speedscope, svg};
 
 use crate::args::Input;
 use crate::page::baseline::Baseline;
@@ -23,6 +25,31 @@ enum Format {
     Html,
     /// A flame graph
     Svg,
+    /// For `go tool pprof`, and services that take its files
+    Pprof,
+    /// For speedscope.app
+    Speedscope,
+    /// For profiler.firefox.com
+    Firefox,
+    /// Chrome's trace events, for Perfetto, with thread states, collections and the slowest traced calls
+    Chrome,
+    /// For KCachegrind and callgrind_annotate
+    Callgrind,
+}
+
+impl Format {
+    /// What it cannot carry, beyond what no other tool's format can.
+    fn loss(self) -> Option<String> {
+        let own = match self {
+            Self::Folded | Self::Html | Self::Svg => return None,
+            Self::Pprof => "times",
+            Self::Speedscope => "lines and idle time",
+            Self::Firefox => "modules",
+            Self::Chrome => "lines and modules",
+            Self::Callgrind => "times, threads and whole stacks",
+        };
+        Some(format!("This file has one weight (see --weight and --event), and lacks findings, code, {own}."))
+    }
 }
 
 #[derive(clap::Args)]
@@ -64,8 +91,11 @@ fn flame_graph(analysis: &Analysis<'_>, out: impl Write) -> io::Result<()> {
 
 fn write(analysis: &Analysis<'_>, changes: Option<&Changes>, format: Format, out: impl Write) -> io::Result<()> {
     let mut out = BufWriter::new(out);
+    let is_uneven = analysis.profile.meta.imported.is_some();
     // Waits have lengths of their own, so those are counted in microseconds.
     let count = |cost: &Cost| match analysis.weight() {
+        // Where samples differ in weight, their number would give the wrong shares.
+        Weight::Cpu if is_uneven => cost.weight,
         Weight::Cpu => cost.samples,
         Weight::Wait | Weight::Wall => (cost.weight + 500) / 1000,
         Weight::Bytes => cost.weight,
@@ -73,6 +103,13 @@ fn write(analysis: &Analysis<'_>, changes: Option<&Changes>, format: Format, out
     match format {
         Format::Html => page::offline::write(analysis, changes, &mut out)?,
         Format::Svg => flame_graph(analysis, &mut out)?,
+        Format::Pprof => pprof::write(&others::gather(analysis), &mut out)?,
+        Format::Speedscope => speedscope::write(&others::gather(analysis), &mut out)?,
+        Format::Firefox => firefox::write(&others::gather(analysis), &mut out)?,
+        Format::Chrome => {
+            chrome::write(&Export { stretches: others::timeline(analysis), ..others::gather(analysis) }, &mut out)?
+        }
+        Format::Callgrind => callgrind::write(&others::gather(analysis), &mut out)?,
         Format::Folded => {
             folded::write(&analysis.names, analysis.costs.iter().map(|(stack, cost)| (stack, count(cost))), &mut out)?
         }
@@ -102,6 +139,6 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             written.with_context(|| format!("cannot write {}", path.display()))?;
         }
     }
-    output::warn(&analysis.warnings(&analysis.summary()));
+    output::warn(&Vec::from_iter(analysis.warnings(&analysis.summary()).into_iter().chain(args.format.loss())));
     Ok(())
 }
