@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use regex::Regex;
 use whyslow_profile::{
-    Basis, Clue, Duty, EventId, Filter, Frame, Names, Nanos, Profile, Sample, Selector, SiteId, StackId, Table,
-    ThreadId, Unit,
+    Basis, Branch, Clue, Duty, EventId, Filter, Frame, FrameId, Names, Nanos, Profile, Sample, Selector, SiteId,
+    StackId, Table, ThreadId, Unit,
 };
 
 use crate::blame::Evidence;
@@ -184,10 +184,27 @@ impl<'a> Analysis<'a> {
 
     /// The kept clues.
     pub(crate) fn clues(&self) -> impl Iterator<Item = &'a Clue> + '_ {
-        let times = self.query.filter.times();
-        let is_kept =
-            move |it: &&Clue| times.contains(&it.time) && self.kept_threads[it.thread] && self.kept_stacks[it.stack];
-        self.profile.clues.iter().filter(is_kept)
+        self.profile.clues.iter().filter(|it| self.keeps(it.time, it.thread, it.stack))
+    }
+
+    /// The kept runs of taken branches.
+    pub(crate) fn trails(&self) -> impl Iterator<Item = &'a [Branch]> + '_ {
+        self.profile.trails.iter().filter(|it| self.keeps(it.time, it.thread, it.stack)).map(|it| &it.branches[..])
+    }
+
+    /// Whether the filters keep something that a thread did.
+    pub(crate) fn keeps(&self, time: Nanos, thread: ThreadId, stack: StackId) -> bool {
+        self.query.filter.times().contains(&time) && self.kept_threads[thread] && self.kept_stacks[stack]
+    }
+
+    /// The innermost line of a frame.
+    pub(crate) fn innermost(&self, frame: FrameId) -> Option<SiteId> {
+        self.names.of(frame).last().copied()
+    }
+
+    /// That of a stack.
+    pub(crate) fn leaf(&self, stack: StackId) -> Option<SiteId> {
+        self.innermost(self.profile.stacks.split(stack)?.1)
     }
 
     /// The kept part of the recording's time.

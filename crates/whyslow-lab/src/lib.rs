@@ -2,6 +2,7 @@
 
 pub mod asm;
 pub mod bench;
+pub mod counters;
 mod cpus;
 pub mod machine;
 #[cfg(not(target_arch = "x86_64"))]

@@ -36,15 +36,26 @@ fn check(status: libc::c_int) -> io::Result<libc::c_int> {
 impl Event {
     /// Opens an event.
     pub fn open(spec: &Spec, target: Target<'_>, cpu: u16) -> io::Result<Self> {
-        Self::open_on(spec, target, cpu.into())
+        Self::open_with(spec, target, cpu, None)
+    }
+
+    /// Opens one that counts only while its `leader` does.
+    pub fn open_with(spec: &Spec, target: Target<'_>, cpu: u16, leader: Option<&Self>) -> io::Result<Self> {
+        Self::open_raw(spec.attributes(), target, cpu.into(), leader)
     }
 
     /// Opens an event that counts, on every CPU, in the programs that the calling thread starts from now on.
     pub fn count_children(counter: Counter) -> io::Result<Self> {
-        Self::open_on(&Spec { inherit: true, start: Start::OnExec, ..Spec::new(counter) }, Target::Caller, -1)
+        let spec = Spec { inherit: true, start: Start::OnExec, ..Spec::new(counter) };
+        Self::open_raw(spec.attributes(), Target::Caller, -1, None)
     }
 
-    fn open_on(spec: &Spec, target: Target<'_>, cpu: i32) -> io::Result<Self> {
+    pub(crate) fn open_raw(
+        mut attributes: sys::perf_event_attr,
+        target: Target<'_>,
+        cpu: i32,
+        leader: Option<&Self>,
+    ) -> io::Result<Self> {
         let (pid, flags) = match target {
             Target::Caller => (0, 0),
             Target::Thread(tid) => (tid as i32, 0),
@@ -52,8 +63,9 @@ impl Event {
             Target::Everything => (-1, 0),
         };
         let flags = (flags | sys::PERF_FLAG_FD_CLOEXEC).into();
+        let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
         // SAFETY: the attributes are initialised, carry their own size, and hold no pointers.
-        let fd = check(unsafe { perf_event_open(&mut spec.attributes(), pid, cpu, -1, flags) })?;
+        let fd = check(unsafe { perf_event_open(&mut attributes, pid, cpu, leader, flags) })?;
         // SAFETY: the call returned a new descriptor, which nothing else owns.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
     }

@@ -2,13 +2,17 @@
 //!
 //! Every time here is `CLOCK_MONOTONIC`, in nanoseconds.
 
+mod code;
 mod event;
+mod group;
 mod record;
 mod ring;
 mod sample;
 mod spec;
 
+pub use code::{Code, Sampled};
 pub use event::{Event, EventId, Target};
+pub use group::{Counting, Group, Tally};
 pub use record::{Body, FileKey, Layout, Malformed, Mapping, Record, Task};
 pub use ring::Ring;
 pub use sample::{Branch, Extras, Sample};

@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
-use crate::Layout;
+use crate::{Code, Layout};
 
 /// What makes an event fire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub enum Counter {
     Cycles,
     /// Nothing: the event is for its other records, or for its ring.
     Nothing,
+    /// Any other, and how precise its samples must be, from 0 to 3.
+    Coded(Code, u8),
 }
 
 /// What each sample holds of the thread's stacks.
@@ -87,33 +89,29 @@ impl Spec {
     }
 
     pub(crate) fn attributes(&self) -> perf_event_attr {
-        let mut attr = perf_event_attr {
-            type_: if matches!(self.counter, Counter::Instructions | Counter::Cycles) {
-                sys::PERF_TYPE_HARDWARE
-            } else {
-                sys::PERF_TYPE_SOFTWARE
-            },
-            size: size_of::<perf_event_attr>() as u32,
-            config: match self.counter {
-                Counter::CpuClock => sys::PERF_COUNT_SW_CPU_CLOCK,
-                Counter::PageFaults => sys::PERF_COUNT_SW_PAGE_FAULTS,
-                Counter::Instructions => sys::PERF_COUNT_HW_INSTRUCTIONS,
-                Counter::Cycles => sys::PERF_COUNT_HW_CPU_CYCLES,
-                Counter::Nothing => sys::PERF_COUNT_SW_DUMMY,
-            }
-            .into(),
-            sample_type: self.layout().fields,
-            clockid: libc::CLOCK_MONOTONIC,
-            ..Default::default()
+        let plain = |source, config: u32| (Code::new(source, config.into()), 0);
+        let (code, precision) = match self.counter {
+            Counter::CpuClock => plain(Code::SOFTWARE, sys::PERF_COUNT_SW_CPU_CLOCK),
+            Counter::PageFaults => plain(Code::SOFTWARE, sys::PERF_COUNT_SW_PAGE_FAULTS),
+            Counter::Instructions => plain(Code::HARDWARE, sys::PERF_COUNT_HW_INSTRUCTIONS),
+            Counter::Cycles => plain(Code::HARDWARE, sys::PERF_COUNT_HW_CPU_CYCLES),
+            Counter::Nothing => plain(Code::SOFTWARE, sys::PERF_COUNT_SW_DUMMY),
+            Counter::Coded(code, precision) => (code, precision),
         };
+        let mut attr =
+            perf_event_attr { sample_type: self.layout().fields, clockid: libc::CLOCK_MONOTONIC, ..code.attributes() };
+        attr.set_precise_ip(precision.into());
         attr.set_use_clockid(1);
         attr.set_sample_id_all(1);
         attr.set_disabled((self.start != Start::Now).into());
         attr.set_enable_on_exec((self.start == Start::OnExec).into());
         attr.set_inherit(self.inherit.into());
-        attr.set_exclude_hv(1);
-        attr.set_exclude_idle(1);
-        attr.set_exclude_kernel((!self.sampling.is_some_and(|(_, stacks)| stacks.kernel)).into());
+        // AMD's precise sampling refuses every exclusion, and Arm's counters that of idle time.
+        let (kernel, is_coded) =
+            (self.sampling.is_some_and(|it| it.1.kernel), matches!(self.counter, Counter::Coded(..)));
+        attr.set_exclude_hv((!kernel || !is_coded).into());
+        attr.set_exclude_idle((!is_coded).into());
+        attr.set_exclude_kernel((!kernel).into());
         attr.set_watermark(1);
         attr.wakeup_watermark = self.wake_bytes;
         if let Some((period, stacks)) = self.sampling {

@@ -23,6 +23,7 @@ mod shield;
 mod signals;
 mod sink;
 mod stops;
+mod subject;
 mod tuning;
 
 pub use error::Error;
@@ -30,4 +31,5 @@ pub use machine::describe as describe_machine;
 pub use options::{Options, Target};
 pub use session::{Ending, Recorded, Session, Status, Watch};
 pub use shield::suspend_shield;
+pub use subject::Subject;
 pub use tuning::keep_freed_memory;

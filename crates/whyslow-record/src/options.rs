@@ -30,6 +30,8 @@ pub struct Options {
     pub duration: Option<Duration>,
     /// Samples per second of CPU time. The default depends on what a sample costs.
     pub rate: Option<u32>,
+    /// Groups of events to sample beside the timer. A name comes again for each kind of core.
+    pub events: Vec<Vec<whyslow_perf::Sampled>>,
     /// Copy each stack whole, by stopping its thread.
     pub deep_stacks: bool,
     /// Record allocations too, by injecting the agent.
@@ -45,6 +47,12 @@ pub struct Options {
 }
 
 impl Options {
+    /// The first of each name among `events`. In the recording they follow the timer, in this order.
+    pub(crate) fn named_events(&self) -> impl Iterator<Item = &whyslow_perf::Sampled> {
+        let mut seen = std::collections::HashSet::new();
+        self.events.iter().flatten().filter(move |event| seen.insert(&event.name))
+    }
+
     /// The CPU time between samples. It is 0.3% off the rate's, so as not to keep step with a target's own timers.
     pub(crate) fn period(&self, default_rate: u32) -> u64 {
         1_003_009_027 / u64::from(self.rate.unwrap_or(default_rate).max(1))

@@ -10,12 +10,9 @@ use regex::Regex;
 use whyslow_analyze::{Query, Weight};
 use whyslow_profile::{Filter, Selector};
 
-use crate::commands::{annotate, asm, bench, diff, doctor, export, machine, record, report, top, track, view};
+use crate::commands::{annotate, asm, bench, diff, doctor, export, machine, record, report, stat, top, track, view};
 
 pub const DEFAULT_FILE: &str = "profile.whyslow";
-
-/// Names kept for commands to come. Some are programs too, and a script that ran those would break when they arrive.
-const RESERVED: [&str; 1] = ["stat"];
 
 #[derive(Parser)]
 #[command(
@@ -47,6 +44,8 @@ pub enum Command {
     Top(top::Args),
     /// Write a recording in another tool's format
     Export(export::Args),
+    /// Count a program's cycles, cache misses, faults and energy, and say what holds the CPU up
+    Stat(stat::Args),
     /// Show what changed between two recordings
     Diff(diff::Args),
     /// Time commands against each other, on a noisy machine too
@@ -64,16 +63,10 @@ pub enum Command {
 /// The command, or the status to exit with once help or an error has been printed.
 pub fn parse(mut words: Vec<OsString>) -> Result<Command, u8> {
     let first = words.get(1).map(|word| word.to_string_lossy().into_owned());
-    let mut records = matches!(first.as_deref(), Some("run" | "record"));
+    let mut records = matches!(first.as_deref(), Some("run" | "record" | "stat"));
     match first.as_deref() {
         None | Some("help" | "-h" | "--help" | "-V" | "--version") => {}
         Some(word) if Cli::command().find_subcommand(word).is_some() => {}
-        Some(word) if RESERVED.contains(&word) => {
-            crate::complain(&anyhow::anyhow!(
-                "this version has no `{word}` command. To profile a program of that name: whyslow run -- {word}"
-            ));
-            return Err(crate::FAILED);
-        }
         Some(_) => {
             words.insert(1, "run".into());
             records = true;

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use args::Command;
 
-/// `run` and `record` pass on the target's status, so their own failures take numbers that programs seldom use.
+/// `run`, `record` and `stat` pass on the target's status, so their own failures take numbers that programs seldom use.
 const RECORDER_FAILED: u8 = 125;
 const GATE_FAILED: u8 = 1;
 const FAILED: u8 = 2;
@@ -38,6 +38,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Run(args) => return commands::record::run(args, true).into(),
         Command::Record(args) => return commands::record::run(args, false).into(),
+        Command::Stat(args) => return commands::stat::run(&args).into(),
         Command::Report(args) => commands::report::run(&args),
         Command::Annotate(args) => commands::annotate::run(&args),
         Command::Asm(args) => commands::asm::run(&args),

@@ -4,28 +4,39 @@ use std::io;
 use std::os::fd::AsFd;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use whyslow_binary::arch;
 use whyslow_perf::{Counter, Event, EventId, Layout, Spec, Stacks, Start, Target};
 use whyslow_replay::FAULTS_PER_SAMPLE;
 
 use super::Rings;
+use super::chosen::{self, Chosen};
 
 pub(super) struct Events {
     timer: Spec,
     /// Tells where page faults come from.
     faults: Spec,
     tracking: Spec,
-    /// The timers and the fault events.
+    /// The timers, the fault events, and those of `--event`.
     sampling: Vec<Event>,
     /// The tracking events of each target.
     watching: Vec<Vec<Event>>,
     fault_ids: FxHashSet<EventId>,
+    chosen: Vec<Vec<Chosen>>,
+    /// The recording's event, and its period.
+    chosen_ids: FxHashMap<EventId, (whyslow_profile::EventId, u64)>,
 }
 
 impl Events {
     /// `follow` is when to start following the target, and `sample` when to start sampling it.
-    pub(super) fn new(rings: &Rings, period: u64, kernel: bool, follow: Start, sample: Start) -> Self {
+    pub(super) fn new(
+        rings: &Rings,
+        period: u64,
+        kernel: bool,
+        follow: Start,
+        sample: Start,
+        chosen: Vec<Vec<Chosen>>,
+    ) -> Self {
         let stacks = Stacks { registers: arch::PERF_REGISTERS, user_bytes: rings.stack_bytes() as u32, kernel };
         let sampling = |counter, period| Spec { sampling: Some((period, stacks)), start: sample, ..Spec::new(counter) };
         Self {
@@ -35,6 +46,8 @@ impl Events {
             sampling: Vec::new(),
             watching: Vec::new(),
             fault_ids: FxHashSet::default(),
+            chosen,
+            chosen_ids: FxHashMap::default(),
         }
     }
 
@@ -45,6 +58,10 @@ impl Events {
 
     pub(super) fn is_fault(&self, id: EventId) -> bool {
         self.fault_ids.contains(&id)
+    }
+
+    pub(super) fn chosen(&self, id: EventId) -> Option<(whyslow_profile::EventId, u64)> {
+        self.chosen_ids.get(&id).copied()
     }
 
     pub(super) fn open_files(&self) -> u64 {
@@ -70,6 +87,18 @@ impl Events {
             let faults = open(self.faults, &rings.samples)?;
             self.fault_ids.insert(faults.id()?);
             self.sampling.push(faults);
+            for group in &self.chosen {
+                let events = match chosen::open(group, Spec { inherit, ..self.timer }, target, rings.cpu) {
+                    // They are for another kind of core.
+                    Err(error) if error.raw_os_error() == Some(libc::ENOENT) => continue,
+                    opened => opened?,
+                };
+                for (event, chosen) in events.into_iter().zip(group) {
+                    event.write_to(&rings.samples)?;
+                    self.chosen_ids.insert(event.id()?, (chosen.event, chosen.sampled.period));
+                    self.sampling.push(event);
+                }
+            }
         }
         self.watching.push(watching);
         Ok(())

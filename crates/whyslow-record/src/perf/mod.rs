@@ -1,5 +1,6 @@
 //! Samples by `perf_event_open`: the kernel copies registers and stack at each tick, and the target never stops.
 
+mod chosen;
 mod events;
 mod rings;
 mod sleepers;
@@ -12,13 +13,14 @@ use std::path::Path;
 use rustc_hash::{FxHashMap, FxHashSet};
 use whyslow_perf::{self as perf, Body, EventId, Record, Start, Task};
 use whyslow_profile::Source;
-use whyslow_replay::{Observation, Ticks, What};
+use whyslow_replay::{Counted, Observation, Ticks, What};
 
 use crate::capabilities::{self, sysctl};
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::proc::{self, ThreadFiles};
 use crate::sampler::{Method, Sampler, note};
 use crate::{Error, Options};
+pub(crate) use chosen::check as check_chosen;
 use events::Events;
 pub(crate) use rings::Rings;
 use sleepers::Sleepers;
@@ -35,7 +37,7 @@ pub(crate) struct PerfSampler {
     sleepers: Sleepers,
     sampling: bool,
     /// After attaching: whose timer samples each thread on each CPU. A thread born while we attach can get two.
-    timers: Option<FxHashMap<(u32, u16), EventId>>,
+    timers: Option<FxHashMap<(u32, u16, whyslow_profile::EventId), EventId>>,
     /// In a recording of the whole system: the threads that have been introduced.
     known: Option<FxHashSet<u32>>,
 }
@@ -59,7 +61,7 @@ impl PerfSampler {
         let sample = if follow == Start::OnExec && options.delay.is_zero() { Start::OnExec } else { Start::Later };
         let ticks = if kernel_frames { Ticks::PerThread } else { Ticks::UserOnly };
         Self {
-            events: Events::new(&rings, period, kernel_frames, follow, sample),
+            events: Events::new(&rings, period, kernel_frames, follow, sample, chosen::groups(options)),
             method: Method { source: Source::PerfEvents, period, ticks, kernel_frames },
             rings,
             sleepers: Sleepers::new(),
@@ -157,18 +159,23 @@ impl PerfSampler {
             Body::Unthrottled => What::LostSamples(cpu, 0),
             _ if !is_numbered => return,
             Body::Sample(sample) if self.events.is_fault(sample.event) => What::Fault(Box::new((*sample).into())),
-            Body::Sample(sample) => {
-                if self
-                    .timers
-                    .as_mut()
-                    .is_some_and(|timers| *timers.entry((task.tid, cpu)).or_insert(sample.event) != sample.event)
+            Body::Sample(mut sample) => {
+                let chosen = self.events.chosen(sample.event);
+                let key = (task.tid, cpu, chosen.map_or(whyslow_profile::EventId(0), |(event, _)| event));
+                if self.timers.as_mut().is_some_and(|timers| *timers.entry(key).or_insert(sample.event) != sample.event)
                 {
                     return;
                 }
                 if sample.registers.is_empty() && !sample.in_kernel {
                     out.push(note("32-bit programs are sampled without their callers.".into()));
                 }
-                What::Tick(cpu, Box::new((*sample).into()))
+                let (extras, capture) = (std::mem::take(&mut sample.extras), (*sample).into());
+                match chosen {
+                    Some((event, weight)) => {
+                        What::Counted(Box::new(Counted { event, weight, cpu: Some(cpu), capture, extras }))
+                    }
+                    None => What::Tick(cpu, Box::new(capture)),
+                }
             }
             Body::Map(mapping) => What::Map(Box::new(mapping)),
             Body::Name(name) => What::Name(name.into()),

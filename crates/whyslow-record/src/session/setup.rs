@@ -41,6 +41,9 @@ fn fall_back(
     pid: u32,
     out: &mut Vec<Observation>,
 ) -> Result<Box<dyn Sampler>, Error> {
+    if let Some(obstacle) = obstacle.as_ref().filter(|_| !options.events.is_empty()) {
+        return Err(Error::Denied(format!("--event needs perf events, and {obstacle}")));
+    }
     out.clear();
     out.extend(obstacle.iter().map(|obstacle| {
         note(format!("Sampled by ptrace, which is slower and less precise than perf events, because {obstacle}"))
@@ -73,6 +76,7 @@ pub(super) fn prepare(
     rescue: Option<&dyn Fn()>,
     out: &mut Vec<Observation>,
 ) -> Result<Prepared, Error> {
+    crate::perf::check_chosen(options)?;
     let inherited = Inherited::take()?;
     let signals = Signals::take()?;
     rescue.map_or(Ok(()), |rescue| raise_terminal_shield(&signals, rescue))?;
@@ -151,6 +155,12 @@ pub(super) fn describe(options: &Options, method: Method, started_unix: i64) -> 
     }
     let timer =
         Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(method.period), is_summed: false };
+    let chosen = options.named_events().map(|event| Event {
+        name: event.name.clone(),
+        unit: if event.code.is_clock() { Unit::Nanoseconds } else { Unit::Count },
+        period: Some(event.period),
+        is_summed: false,
+    });
     Meta {
         version: env!("CARGO_PKG_VERSION").into(),
         imported: None,
@@ -162,7 +172,7 @@ pub(super) fn describe(options: &Options, method: Method, started_unix: i64) -> 
         heap: options.heap,
         started_unix_ms: started_unix as u64 / 1_000_000,
         delay: crate::clock::nanos(options.delay),
-        events: [timer].into_iter().collect(),
+        events: [timer].into_iter().chain(chosen).collect(),
         machine,
     }
 }

@@ -26,6 +26,7 @@ impl Watch {
         rescue: &dyn Fn(),
     ) -> Result<Self, Error> {
         let options = Options {
+            events: Vec::new(),
             target,
             output: PathBuf::new(),
             delay: Duration::ZERO,

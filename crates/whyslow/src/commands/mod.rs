@@ -9,6 +9,7 @@ pub mod export;
 pub mod machine;
 pub mod record;
 pub mod report;
+pub mod stat;
 pub mod top;
 pub mod track;
 pub mod view;

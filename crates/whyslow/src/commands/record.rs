@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::ArgGroup;
 use whyslow_analyze::{Analysis, Query};
+use whyslow_lab::counters::{self, System};
 use whyslow_profile::HeapMode;
 use whyslow_record::{Ending, Error, Options, Recorded, Session, Target};
 
@@ -46,6 +47,9 @@ pub struct Args {
     /// Samples per second of CPU time [default: 1000, or 250 by ptrace]
     #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=50_000))]
     rate: Option<u32>,
+    /// Sample this event too, such as cache-misses or mem:0x404040:w; NAME@N for every Nth. Repeat for more
+    #[arg(short, long, value_name = "NAME", conflicts_with = "deep_stacks")]
+    event: Vec<String>,
     /// Get whole stacks beyond 64 KB, by stopping threads briefly
     #[arg(long, conflicts_with = "system")]
     deep_stacks: bool,
@@ -67,14 +71,22 @@ pub struct Args {
 }
 
 impl Args {
-    fn options(self) -> Options {
+    fn options(self) -> Result<Options, Error> {
+        let events = match &self.event[..] {
+            [] => Vec::new(),
+            events => {
+                let kernel = whyslow_record::capabilities::kernel_frames().is_ok();
+                counters::to_sample(&System::at("/".as_ref()), events, kernel).map_err(Error::Denied)?
+            }
+        };
         let target = match self.pid {
             Some(pid) => Target::Attach(pid),
             None if self.system => Target::System(self.cgroup),
             None => Target::Launch(self.command),
         };
-        Options {
+        Ok(Options {
             target,
+            events,
             output: self.output,
             delay: self.delay.unwrap_or_default(),
             duration: self.duration,
@@ -85,12 +97,12 @@ impl Args {
             recompile: self.recompile,
             source: !self.no_source,
             known_costs: whyslow_lab::machine::cache::costs,
-        }
+        })
     }
 }
 
 /// The statuses that a shell gives for a command that it cannot start.
-fn failure_status(error: &Error) -> u8 {
+pub fn failure_status(error: &Error) -> u8 {
     match error {
         Error::Exec { cause, .. } if cause.kind() == io::ErrorKind::NotFound => 127,
         Error::Exec { .. } => 126,
@@ -118,9 +130,8 @@ fn conclude(path: &Path, recorded: Recorded, with_report: bool) -> anyhow::Resul
 }
 
 pub fn run(args: Args, with_report: bool) -> u8 {
-    let options = args.options();
-    let path = options.output.clone();
-    let mut session = match Session::start(options) {
+    let path = args.output.clone();
+    let mut session = match args.options().and_then(Session::start) {
         Ok(session) => session,
         Err(error) => {
             let status = failure_status(&error);

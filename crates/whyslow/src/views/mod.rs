@@ -8,6 +8,7 @@ pub mod columns;
 mod findings;
 mod flat;
 mod gc;
+mod hardware;
 mod heap;
 mod overview;
 mod threads;
@@ -68,6 +69,16 @@ pub enum View {
     Footprint,
     /// Pauses for garbage collection, and with --heap what survives them
     Gc,
+    /// Instructions per cycle and miss rates by function, where --event sampled them
+    Uarch,
+    /// Loads and stores by the cache that served them, in a file from `perf mem record`
+    Memory,
+    /// The cache lines that those touched, contended ones first
+    CacheLines,
+    /// Taken branches and their mispredicts, in a file from `perf record -b`
+    Branches,
+    /// Cycles for each straight run of code, in a file from `perf record -b`
+    Blocks,
 }
 
 impl View {
@@ -79,6 +90,7 @@ impl View {
                 Some(Weight::Wait)
             }
             Self::Findings | Self::Calls | Self::Gc => Some(Weight::Cpu),
+            Self::Uarch | Self::Memory | Self::CacheLines | Self::Branches | Self::Blocks => Some(Weight::Cpu),
             Self::Heap | Self::Footprint => Some(Weight::Bytes),
         }
     }
@@ -113,6 +125,17 @@ struct Printer<'a, 'p> {
 }
 
 impl Printer<'_, '_> {
+    /// Prints a view of data that only some CPUs give, or else the command that would record it.
+    fn print_hardware<R: Serialize + Default>(
+        self,
+        rows: &[R],
+        command: &str,
+        show: fn(&[R], &mut Page),
+    ) -> anyhow::Result<()> {
+        let hint = format!("This view needs hardware counters. Where there are some, record with: {command}");
+        Self { hints: Vec::from_iter(rows.is_empty().then_some(hint)), ..self }.print(rows, SCREENFUL, show)
+    }
+
     fn print<R: Serialize + Default>(
         self,
         rows: &[R],
@@ -201,6 +224,15 @@ pub fn write(
                 show,
             )
         }
+        View::Uarch => printer.print_hardware(&views::uarch::rows(analysis), hardware::COUNTS, hardware::uarch),
+        View::Memory => printer.print_hardware(&views::memory::rows(analysis), hardware::LOADS, hardware::memory),
+        View::CacheLines => {
+            printer.print_hardware(&views::memory::lines(analysis), hardware::LOADS, hardware::cache_lines)
+        }
+        View::Branches => {
+            printer.print_hardware(&views::branches::rows(analysis), hardware::TRAILS, hardware::branches)
+        }
+        View::Blocks => printer.print_hardware(&views::blocks::rows(analysis), hardware::TRAILS, hardware::blocks),
         View::Waits => printer.print(&views::waits::rows(analysis), SCREENFUL, waits::waits),
         View::Locks => printer.print(&views::locks::rows(analysis), SCREENFUL / 2, waits::locks),
         View::Stalls => printer.print(&settings.stalls(analysis), SCREENFUL, waits::stalls),

@@ -15,6 +15,7 @@ pub const ONCE: &[Test] = tests![
     a_full_disk_stops_the_recording_and_not_the_target,
     damage_is_reported,
     format_version_1_opens_whole,
+    a_managed_recording_of_version_1_opens_whole,
     every_view_has_every_format,
 ];
 
@@ -107,6 +108,17 @@ fn format_version_1_opens_whole(rig: &mut Rig) -> Outcome {
     assert_eq!(rig.report("--view threads").rows()[0]["running_ns"], 124_561_832);
     assert_eq!(rig.report("--view heap").rows()[0]["leaked_bytes"], 864);
     assert_eq!(rig.report("--view footprint").rows()[0]["live_bytes"], 864);
+    Ok(())
+}
+
+/// The same for a Java program, with `--heap`.
+fn a_managed_recording_of_version_1_opens_whole(rig: &mut Rig) -> Outcome {
+    fs::write(rig.path("profile.whyslow"), include_bytes!("formats/version-1-java.whyslow")).unwrap();
+    let gc = rig.report("--view gc");
+    assert!(!gc.warns("The recording") && !gc.warns("Skipped"));
+    assert_eq!((gc.summary("samples"), gc.summary("gc_pause_ns")), (44.0, 18_308_473.0));
+    assert_eq!(gc.rows()[0]["promoted_bytes"], 1_704_512);
+    assert_eq!(rig.report("--view heap --type Small").figure("JvmMix.allocSmall", "bytes"), 15_205_280.0);
     Ok(())
 }
 

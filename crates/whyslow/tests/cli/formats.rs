@@ -64,9 +64,10 @@ fn exports_read_back_and_survive_damage(rig: &mut Rig) -> Outcome {
 fn exports_open_in_their_own_tools(rig: &mut Rig) -> Outcome {
     need("callgrind_annotate").and(need("go"))?;
     let truth = 100.0 * export_all(rig).figure("leaf50", "self_share");
+    let percent = Regex::new(r"([\d.]+)%.*leaf50").unwrap();
     for reader in ["callgrind_annotate --auto=no callgrind.out", "go tool pprof -top pprof.out"] {
         let printed = rig.sh(reader).ok().stdout;
-        let share = Regex::new(r"([\d.]+)%.*leaf50").unwrap().captures(&printed).unwrap()[1].parse().unwrap();
+        let share = percent.captures(&printed).unwrap()[1].parse().unwrap();
         assert_near(share, truth, 0.02);
     }
     Ok(())
@@ -147,13 +148,20 @@ fn totals(expected: &str) -> Vec<(&str, f64)> {
     pairs.map(|(event, figures)| (event, figures.rsplit('/').next().unwrap().parse().unwrap())).collect()
 }
 
-fn published_files_give_their_facts(rig: &mut Rig) -> Outcome {
+/// A folder of other tools' files, and the table of their facts.
+pub fn manifest() -> Outcome<(String, String)> {
     let folder = std::env::var("PUBLISHED_PROFILES")
         .unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/formats").into());
     let manifest = fs::read_to_string(format!("{folder}/MANIFEST.tsv"));
     skip_unless(manifest.is_ok(), "PUBLISHED_PROFILES does not name a folder of other tools' files with a manifest")?;
+    Ok((folder, manifest.unwrap()))
+}
+
+fn published_files_give_their_facts(rig: &mut Rig) -> Outcome {
+    let (folder, manifest) = manifest()?;
     rig.as_self();
-    for line in manifest.unwrap().lines().skip(1) {
+    let top = Regex::new(r"top (?:self|leaf)[^:]*: ([\w.$\[\]]+)[^=,]*=(\d+)").unwrap();
+    for line in manifest.lines().skip(1) {
         let [file, _, _, _, _, _, samples, expected, _] = Vec::from_iter(line.split('\t'))[..] else {
             panic!("{line}")
         };
@@ -176,8 +184,7 @@ fn published_files_give_their_facts(rig: &mut Rig) -> Outcome {
             let event = event.trim_end_matches("/nanoseconds");
             assert_eq!(rig.report(&format!("file --event '{event}'")).summary("total"), total, "{event} of {file}");
         }
-        if let Some(top) = Regex::new(r"top (?:self|leaf)[^:]*: ([\w.$\[\]]+)[^=,]*=(\d+)").unwrap().captures(expected)
-        {
+        if let Some(top) = top.captures(expected) {
             let is_it = |row: &&serde_json::Value| {
                 row["function"].as_str().unwrap().ends_with(&whyslow_binary::symbols::demangle(top[1].as_bytes()))
             };

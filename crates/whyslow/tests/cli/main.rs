@@ -3,6 +3,7 @@
 mod bench;
 mod blame;
 mod calls;
+mod counters;
 mod diff;
 mod dotnet;
 mod files;
@@ -58,6 +59,7 @@ fn main() {
         files::ONCE,
         findings::ONCE,
         formats::ONCE,
+        counters::ONCE,
         heap::ONCE,
         jvm::ONCE,
         lab::ONCE,
@@ -71,6 +73,7 @@ fn main() {
     let by_each_source = [
         blame::EACH_SOURCE,
         calls::EACH_SOURCE,
+        counters::EACH_SOURCE,
         dotnet::EACH_SOURCE,
         findings::EACH_SOURCE,
         heap::EACH_SOURCE,

@@ -1,0 +1,154 @@
+//! From what groups counted to the figures that are shown.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use whyslow_perf::Tally;
+
+use super::plan::{Plan, Planned};
+use super::usage::{self, Usage};
+use super::{Reading, top_down};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Unit {
+    #[default]
+    Count,
+    #[serde(rename = "ns")]
+    Nanoseconds,
+    Ratio,
+    /// From 0 to 1.
+    Share,
+    /// A share of the pipeline's slots.
+    Slots,
+    Joules,
+    Watts,
+}
+
+/// A count, or something worked out from counts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Figure {
+    /// Its name.
+    pub event: String,
+    /// Nothing if it could not be measured.
+    pub value: Option<f64>,
+    /// The value's unit.
+    pub unit: Unit,
+    /// Whether it was counted for part of the time, and scaled up.
+    pub scaled: bool,
+    /// That part.
+    pub counted_share: Option<f64>,
+    /// Why it has no value.
+    pub missing: Option<String>,
+    /// For a share of slots, the one that it is a part of.
+    pub part_of: Option<&'static str>,
+    /// For a share of slots on a hybrid CPU, the kind of core.
+    pub core: Option<String>,
+}
+
+/// A value, and the share of the time that it was counted for.
+type Estimate = Result<(f64, f64), String>;
+
+impl Figure {
+    fn new(event: &str, unit: Unit, estimate: Estimate) -> Self {
+        let (value, counted_share) = estimate.as_ref().ok().copied().unzip();
+        let scaled = counted_share.is_some_and(|share| share < 1.0);
+        Self { event: event.into(), value, unit, scaled, counted_share, missing: estimate.err(), ..Self::default() }
+    }
+}
+
+/// The name, the unit, and what is divided by what.
+const RATIOS: [(&str, Unit, &str, &str); 8] = [
+    ("cores-busy", Unit::Ratio, "task-clock", "duration_time"),
+    ("ipc", Unit::Ratio, "instructions", "cycles"),
+    ("cpi", Unit::Ratio, "cycles", "instructions"),
+    ("branch-miss-rate", Unit::Share, "branch-misses", "branches"),
+    ("cache-miss-rate", Unit::Share, "cache-misses", "cache-references"),
+    ("L1-dcache-miss-rate", Unit::Share, "L1-dcache-load-misses", "L1-dcache-loads"),
+    ("LLC-miss-rate", Unit::Share, "LLC-load-misses", "LLC-loads"),
+    ("dTLB-miss-rate", Unit::Share, "dTLB-load-misses", "dTLB-loads"),
+];
+
+/// A group's tally, and the share of the time that it covers. Time on another kind of core is not time missed.
+fn coverage<'a>(plan: &Plan, readings: &'a [Reading], nth: usize) -> Result<(&'a Tally, f64), String> {
+    let is_clock = |group: &Planned| group.is_pinned && group.core == plan.groups[nth].core;
+    let tally = readings[nth].as_ref()?;
+    let time = match plan.groups.iter().position(is_clock) {
+        Some(clock) => readings[clock].as_ref()?.running,
+        None => tally.enabled,
+    };
+    match tally.running {
+        running if running >= time => Ok((tally, 1.0)),
+        0 => Err("its turn on the counters never came. Try a longer run, or a smaller group".into()),
+        running => Ok((tally, running as f64 / time as f64)),
+    }
+}
+
+fn slots(plan: &Plan, readings: &[Reading], core: usize) -> Result<Vec<Figure>, String> {
+    let model = plan.cores[core].model.clone()?;
+    let (mut rates, mut least) = (IndexMap::new(), 1f64);
+    let groups = plan.groups.iter().enumerate().filter(|(_, group)| group.is_model && group.core == Some(core));
+    let mut failure = None;
+    for (nth, group) in groups {
+        match coverage(plan, readings, nth) {
+            Ok((tally, _)) if tally.counts[0] == 0 => failure = Some("nothing ran on this kind of core".into()),
+            Ok((tally, share)) => {
+                let each = tally.counts.iter().map(|&count| count as f64 / tally.counts[0] as f64);
+                rates.extend(group.names.iter().map(String::as_str).zip(each));
+                least = least.min(share);
+            }
+            Err(why) => failure = Some(why),
+        }
+    }
+    let shares = top_down::divide(model.method, &|name| rates.get(name).copied().unwrap_or(f64::NAN));
+    let figure = |(name, part_of, share)| Figure { part_of, ..Figure::new(name, Unit::Slots, Ok((share, least))) };
+    Ok(shares.map_err(|why| failure.unwrap_or(why.into()))?.into_iter().map(figure).collect())
+}
+
+pub(super) fn of(plan: &Plan, readings: &[Reading], usage: Option<Usage>, elapsed: Duration) -> Vec<Figure> {
+    let mut counts: IndexMap<&str, Estimate> = [("duration_time", Ok((elapsed.as_nanos() as f64, 1.0)))].into();
+    for (nth, group) in plan.groups.iter().enumerate().filter(|(_, group)| !group.is_model) {
+        for (member, name) in group.names.iter().enumerate() {
+            let sum = counts.entry(name).or_insert(Ok((0.0, 1.0)));
+            *sum = sum.clone().and_then(|(sum, least)| {
+                let (tally, share) = coverage(plan, readings, nth)?;
+                Ok((sum + (tally.counts[member] as f64 / share).round(), share.min(least)))
+            });
+        }
+    }
+    for (name, used) in usage::NAMES.into_iter().zip(usage.into_iter().flatten()) {
+        if let Some(count @ Err(_)) = counts.get_mut(name) {
+            *count = Ok((used as f64, 1.0));
+        }
+    }
+
+    let unit =
+        |name: &str| if name.ends_with("-clock") || name == "duration_time" { Unit::Nanoseconds } else { Unit::Count };
+    let mut figures = Vec::from_iter(counts.iter().map(|(name, count)| Figure::new(name, unit(name), count.clone())));
+    for (name, unit, above, below) in RATIOS {
+        let Some((above, below_count)) = counts.get(above).zip(counts.get(below)) else { continue };
+        let ratio = below_count.clone().and_then(|(divisor, share)| match above.clone()? {
+            _ if divisor == 0.0 => Err(format!("there were no {below}")),
+            (value, other_share) => Ok((value / divisor, share.min(other_share))),
+        });
+        figures.push(Figure::new(name, unit, ratio));
+    }
+    for (nth, core) in plan.cores.iter().enumerate().filter(|_| plan.has_top_down) {
+        let unknown =
+            |why: String| top_down::names().map(|name| Figure::new(name, Unit::Slots, Err(why.clone()))).into();
+        let core = (plan.cores.len() > 1).then(|| core.name.clone());
+        let shares = slots(plan, readings, nth).unwrap_or_else(unknown);
+        figures.extend(shares.into_iter().map(|figure| Figure { core: core.clone(), ..figure }));
+    }
+    figures
+}
+
+pub(super) fn energy(joules: Option<f64>, elapsed: Duration) -> [Figure; 2] {
+    let why = "no RAPL meter in /sys/class/powercap can be read. VMs have none, and elsewhere it needs root";
+    let figure = |name, unit, divisor: f64| {
+        Figure::new(name, unit, joules.filter(|&it| it > 0.0).map(|it| (it / divisor, 1.0)).ok_or(why.into()))
+    };
+    [figure("energy-pkg", Unit::Joules, 1.0), figure("power-pkg", Unit::Watts, elapsed.as_secs_f64())]
+}

@@ -1,0 +1,65 @@
+//! The events that `--event` adds to the timer.
+
+use std::io;
+
+use whyslow_perf::{Counter, Event, Sampled, Spec, Stacks, Start, Target};
+use whyslow_profile::{EventId, Id};
+
+use crate::{Error, Options, capabilities, machine};
+
+#[derive(Clone)]
+pub(super) struct Chosen {
+    pub(super) event: EventId,
+    pub(super) sampled: Sampled,
+}
+
+pub(super) fn groups(options: &Options) -> Vec<Vec<Chosen>> {
+    let choose = |sampled: &Sampled| {
+        let before = options.named_events().take_while(|other| other.name != sampled.name).count();
+        Chosen { event: EventId::at(1 + before), sampled: sampled.clone() }
+    };
+    options.events.iter().map(|group| group.iter().map(choose).collect()).collect()
+}
+
+/// Opens a group on one CPU, each event as precise as it can be. They are otherwise `like` the timer.
+pub(super) fn open(group: &[Chosen], like: Spec, target: Target<'_>, cpu: u16) -> io::Result<Vec<Event>> {
+    let mut events = Vec::new();
+    for Chosen { sampled: Sampled { code, period, .. }, .. } in group {
+        let open = |precision| {
+            let sampling = like.sampling.map(|(_, stacks)| (*period, stacks));
+            Event::open_with(
+                &Spec { counter: Counter::Coded(*code, precision), sampling, ..like },
+                target,
+                cpu,
+                events.first(),
+            )
+        };
+        let precise = (1..=3).rev().filter(|_| !code.is_software()).find_map(|precision| open(precision).ok());
+        let event = precise.map_or_else(|| open(0), Ok)?;
+        events.push(event);
+    }
+    Ok(events)
+}
+
+/// Refuses an event that no CPU can sample, before the target is touched.
+pub(crate) fn check(options: &Options) -> Result<(), Error> {
+    for group in groups(options) {
+        let names = Vec::from_iter(group.iter().map(|it| it.sampled.name.as_str()));
+        let refused = |why: String| Error::Denied(format!("cannot sample {}: {why}", names.join(", ")));
+        if names.contains(&"cpu-clock") {
+            return Err(refused("cpu-clock is in every recording, and --rate sets how often".into()));
+        }
+        capabilities::perf_events().map_err(|obstacle| refused(obstacle.to_string()))?;
+        let stacks = Stacks {
+            registers: whyslow_binary::arch::PERF_REGISTERS,
+            user_bytes: 8,
+            kernel: capabilities::kernel_frames().is_ok(),
+        };
+        let like = Spec { sampling: Some((1, stacks)), start: Start::Later, ..Spec::new(Counter::Nothing) };
+        let tries = machine::online_cpus().into_iter().map(|cpu| open(&group, like, Target::Caller, cpu).map(drop));
+        if let Some(Err(error)) = tries.reduce(Result::or) {
+            return Err(refused(format!("{error}. `whyslow stat --event` may still count it")));
+        }
+    }
+    Ok(())
+}
