@@ -15,7 +15,7 @@ pub struct Summary {
     pub wall_ns: u64,
     /// The CPU time, the kernel's included.
     pub cpu_ns: Option<u64>,
-    /// The number of samples, of all events.
+    /// The number of samples of the shown event; in another tool's profile, of all events.
     pub samples: u64,
     /// Samples that were dropped, in the whole recording.
     pub lost_samples: u64,
@@ -89,7 +89,7 @@ impl Analysis<'_> {
             let is_weighed = event == self.event && self.weight() == Weight::Cpu;
             let costs = if is_weighed { Cow::Borrowed(&self.costs) } else { Cow::Owned(self.sampled(event)) };
             for (stack, cost) in costs.iter().filter(|(_, cost)| !cost.is_zero()) {
-                samples += cost.samples;
+                samples += if event == self.event || meta.imported.is_some() { cost.samples } else { 0 };
                 cpu += if Some(event) == timer { cost.weight } else { 0 };
                 if event == self.event {
                     weight += cost.weight;

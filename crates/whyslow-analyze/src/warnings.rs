@@ -48,13 +48,19 @@ impl Analysis<'_> {
             && summary.samples > 0
             && self.weight() == Weight::Cpu
             && summary.imported.is_none()
+            && self.event.0 == 0
         {
             let count = summary.samples;
             warnings.push(format!(
                 "With only {count} samples, CPU shares are rough. Record a longer run, or raise --rate."
             ));
         }
-        if progress.lost_samples > 0 {
+        if progress.lost_samples > 0 && summary.events.len() > 1 && summary.imported.is_none() {
+            let count = progress.lost_samples;
+            warnings.push(format!(
+                "{count} samples were lost, so every event's total may be low. Take fewer, with --event NAME@N."
+            ));
+        } else if progress.lost_samples > 0 {
             warnings.push(format!(
                 "{} samples were lost, and their time is missing. Lower --rate, or allow larger buffers: \
                  sudo sysctl kernel.perf_event_mlock_kb=8192",

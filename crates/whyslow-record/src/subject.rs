@@ -32,8 +32,9 @@ impl Subject {
         Ok(Self { pid: held.pid, held: Some(held), stranger: None, signals })
     }
 
-    /// Finds a running process.
+    /// Finds a running process, if it is ours to watch.
     pub fn attach(pid: u32) -> Result<Self, Error> {
+        let pid = crate::session::setup::process_of(pid)?;
         Inherited::take()?;
         let process = Process::new(pid as i32).map_err(|_| Error::NoProcess(pid))?;
         Ok(Self { pid, held: None, stranger: Some(process), signals: Signals::take()? })

@@ -61,7 +61,7 @@ impl Case<'_, '_> {
         let held = analysis.sleeps().filter_map(|sleep| Some(&profile.waits[sleep.wait?]));
         let held =
             held.filter(|wait| wait.word().is_some_and(|word| word.shape == Shape::Runtime)).map(|wait| wait.stack);
-        let running = || analysis.samples().filter(|sample| analysis.is_programs(sample.thread));
+        let running = || analysis.samples().filter(|it| it.event == analysis.event && analysis.is_programs(it.thread));
         // Where the allocator has no names, the thread that runs during a pause is the one that began it.
         let collecting = running().filter(|it| analysis.pauses.is_paused(profile.threads[it.thread].process, it.time));
         let seen = held

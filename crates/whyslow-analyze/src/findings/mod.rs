@@ -190,6 +190,13 @@ fn verdict(case: &Case<'_, '_>) -> String {
 
 /// Runs every rule.
 pub fn diagnose(analysis: &Analysis<'_>) -> Diagnosis {
+    // Findings are about time. A share of some other event, such as faults, is no share of the run.
+    if analysis.event.0 != 0 && analysis.profile.meta.imported.is_none() {
+        let query = crate::Query { event: None, ..analysis.query.clone() };
+        if let Ok(timed) = Analysis::new(analysis.profile, &query) {
+            return diagnose(&timed);
+        }
+    }
     let mut case = Case::new(analysis);
     let mut findings = Vec::new();
     for rule in rules::ALL {

@@ -31,7 +31,8 @@ impl Interval {
 pub(super) fn main_process(analysis: &Analysis<'_>, stacks: &[StackId]) -> Option<ProcessId> {
     let stacks: BTreeSet<StackId> = stacks.iter().copied().collect();
     let mut counts: BTreeMap<ProcessId, u64> = BTreeMap::new();
-    for sample in analysis.samples().filter(|sample| stacks.contains(&sample.stack)).take(10_000) {
+    for sample in analysis.samples().filter(|it| it.event == analysis.event && stacks.contains(&it.stack)).take(10_000)
+    {
         *counts.entry(analysis.profile.threads[sample.thread].process).or_default() += 1;
     }
     counts.into_iter().max_by_key(|&(_, count)| count).map(|(process, _)| process)

@@ -47,6 +47,7 @@ const NO_COUNTERS: &str = "the kernel sees no hardware counters, as in most VMs"
 fn usual_period(name: &str, code: Code) -> u64 {
     match name {
         _ if code.is_clock() => 1_000_003,
+        "page-faults" | "minor-faults" => 101,
         _ if code.is_software() => 1,
         "cycles" | "instructions" | "ref-cycles" => 4_000_037,
         _ if name.ends_with("misses") => 20_011,

@@ -1,7 +1,7 @@
 //! One recording, from the target's start to its exit status.
 
 mod interrupts;
-mod setup;
+pub(crate) mod setup;
 mod usage;
 mod watch;
 

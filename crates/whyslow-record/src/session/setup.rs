@@ -58,7 +58,7 @@ fn fall_back(
 }
 
 /// The process that has this pid or tid, if we may profile it at all.
-fn process_of(pid: u32) -> Result<u32, Error> {
+pub(crate) fn process_of(pid: u32) -> Result<u32, Error> {
     let pid = Status::read(pid).ok_or(Error::NoProcess(pid))?.pid;
     let is_running = |task: &whyslow_perf::Task| Status::read(task.tid).is_some_and(|status| !status.has_ended());
     let task = proc::threads(pid).into_iter().find(is_running).ok_or(Error::NoProcess(pid))?;

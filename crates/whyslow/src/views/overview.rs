@@ -29,6 +29,12 @@ fn what_ran(summary: &Summary) -> String {
     }
 }
 
+fn other_events(summary: &Summary) -> String {
+    let others =
+        Vec::from_iter(summary.events.iter().filter(|&name| Some(name) != summary.event.as_ref()).map(String::as_str));
+    if others.is_empty() { String::new() } else { format!(" --event picks another: {}.", others.join(", ")) }
+}
+
 /// Another tool's profile may not be of time, nor of a whole run.
 fn imported(format: &str, summary: &Summary, page: &mut Page) {
     let total =
@@ -38,11 +44,7 @@ fn imported(format: &str, summary: &Summary, page: &mut Page) {
     page.heading(&format!("From {format}: {total} of {measure}."));
     let mut facts = vec![units::counted(summary.samples, "sample")];
     facts.extend((summary.threads > 1).then(|| units::counted(summary.threads as u64, "thread")));
-    let others =
-        Vec::from_iter(summary.events.iter().filter(|&name| Some(name) != summary.event.as_ref()).map(String::as_str));
-    let others =
-        if others.is_empty() { String::new() } else { format!(" --event picks another: {}.", others.join(", ")) };
-    page.aside(&format!("{}.{others}", facts.join(", ")));
+    page.aside(&format!("{}.{}", facts.join(", "), other_events(summary)));
 }
 
 pub fn headline(summary: &Summary, page: &mut Page) {
@@ -54,14 +56,17 @@ pub fn headline(summary: &Summary, page: &mut Page) {
     let cores =
         summary.usable_cores.map_or_else(String::new, |cores| format!(" of {}", (cores * 100.0).round() / 100.0));
     page.heading(&match summary.samples {
-        0 => format!("{} used too little CPU to be sampled.", what_ran(summary)),
+        0 if cpu == 0 => format!("{} used too little CPU to be sampled.", what_ran(summary)),
         _ => format!("{} used {} of CPU: {busy:.2}{cores} cores busy.", what_ran(summary), units::time(cpu)),
     });
 
     let source = match summary.source {
-        Source::PerfEvents => " by perf events (timer)",
-        Source::Ptrace => " by ptrace",
-        Source::Unknown => "",
+        _ if summary.event.as_ref() != summary.events.first() => {
+            format!(" of {}", summary.event.as_deref().unwrap_or_default())
+        }
+        Source::PerfEvents => " by perf events (timer)".into(),
+        Source::Ptrace => " by ptrace".into(),
+        Source::Unknown => String::new(),
     };
     let rate = summary.rate_hz.map_or_else(String::new, |rate| format!(" at {rate:.0} Hz"));
     let mut facts = vec![format!("{}{source}{rate}", units::counted(summary.samples, "sample"))];
@@ -70,7 +75,7 @@ pub fn headline(summary: &Summary, page: &mut Page) {
     let complete = summary.complete_stack_share.map(|share| (share * 1000.0).floor() / 10.0);
     facts.extend(complete.map(|percent| format!("{percent}% of stacks complete")));
     facts.extend(summary.exit_status.filter(|&status| status != 0).map(|status| format!("exit status {status}")));
-    page.aside(&format!("{}.", facts.join(", ")));
+    page.aside(&format!("{}.{}", facts.join(", "), other_events(summary)));
 }
 
 pub fn footer(warnings: &[String], page: &mut Page) {

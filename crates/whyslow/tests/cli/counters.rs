@@ -112,6 +112,8 @@ fn any_event_is_sampled_with_its_stack(rig: &mut Rig) -> Outcome {
     assert_near(faults.figure("main", "total"), 3000.0, 600.0);
     assert_near(writes.figure("main", "self"), 777.0, 111.0);
     assert!(writes.row("main")["self_ns"].is_null() && rig.report("").summary("total") < 1e9);
+    assert_eq!(faults.summary("samples") * 200.0, faults.summary("total"));
+    assert_eq!(rig.report("--view findings --event page-faults").rows(), rig.report("--view findings").rows());
     Ok(())
 }
 

@@ -148,7 +148,7 @@ fn count(args: &Args) -> anyhow::Result<u8> {
     let mut subject = args.pid.map_or_else(|| Subject::launch(&args.command), Subject::attach)?;
     let cpu = whyslow_record::describe_machine(subject.pid).cpu;
     let mut counters = match args.pid {
-        Some(pid) => Counters::of_process(plan, pid)?,
+        Some(_) => Counters::of_process(plan, subject.pid)?,
         None => Counters::of_child(plan, subject.pid),
     };
     subject.release()?;
