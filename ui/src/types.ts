@@ -140,7 +140,7 @@ wall_ns: number,
  */
 cpu_ns: number | null,
 /**
- * The number of samples, of all events.
+ * The number of samples of the shown event; in another tool's profile, of all events.
  */
 samples: number,
 /**

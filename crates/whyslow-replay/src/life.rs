@@ -81,7 +81,7 @@ impl Life {
             State::Asleep(_) => self.open.blocked += elapsed,
             State::Preempted => {
                 self.open.runnable += elapsed;
-                self.owed_queued -= elapsed as i64;
+                self.owed_queued = self.owed_queued.saturating_sub_unsigned(elapsed);
             }
         }
     }
@@ -215,6 +215,14 @@ mod tests {
     fn spans(life: &mut Life, end: Nanos) -> Vec<(Nanos, Nanos, Nanos, Option<WaitId>)> {
         life.cut(end, true);
         life.take().map(|span| (span.running / MS, span.blocked / MS, span.runnable / MS, span.wait)).collect()
+    }
+
+    #[test]
+    fn an_absurd_time_from_a_damaged_file_does_not_overflow() {
+        let mut life = Life::new(0);
+        life.be_born();
+        life.switch_in(1 << 63);
+        assert_eq!(spans(&mut life, 1 << 63), [(0, 0, (1 << 63) / MS, None)]);
     }
 
     #[test]

@@ -103,10 +103,12 @@ impl StopSampler {
     }
 
     fn admit(&mut self, task: Task, time: u64, out: &mut Vec<Observation>) {
-        if !self.threads.contains_key(&task.tid)
-            && let Some(mut thread) = Thread::find(task, time, out)
-        {
-            let process = self.processes.entry(task.pid).or_default();
+        if self.threads.contains_key(&task.tid) {
+            return;
+        }
+        let new = Process::new(task);
+        if let Some(mut thread) = Thread::find(task, time, out) {
+            let process = self.processes.entry(task.pid).or_insert(new);
             process.threads += 1;
             process.keep_up(thread.files(), time, out);
             self.threads.insert(task.tid, thread);

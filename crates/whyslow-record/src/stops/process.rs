@@ -26,7 +26,16 @@ pub(super) struct Process {
     cost: u64,
 }
 
+fn program_of(task: Task) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{}/exe", task.tid)).ok()
+}
+
 impl Process {
+    /// Call it before reading the name, so that an `exec` between the two is seen as one.
+    pub(super) fn new(task: Task) -> Self {
+        Self { program: program_of(task), ..Self::default() }
+    }
+
     /// Reads the mappings again, unless reading them would then take more than one part in `thrift` of the time.
     fn refresh(&mut self, task: Task, time: u64, thrift: u64, out: &mut Vec<Observation>) -> bool {
         /// Small processes are always read: one that has just started maps something every few microseconds.
@@ -35,8 +44,9 @@ impl Process {
         if self.cost > NEGLIGIBLE && start < self.read_at + thrift * self.cost {
             return false;
         }
+        // Opening the mappings waits for an `exec` to end, so a new program has its name by then.
+        let program = program_of(task);
         let Some(maps) = Maps::read(task.tid) else { return false };
-        let program = fs::read_link(format!("/proc/{}/exe", task.tid)).ok();
         let is_new_program = self.program.is_some() && program != self.program;
         let first = Task { tid: task.pid, ..task };
         if let Some(status) = is_new_program.then(|| Status::read(task.pid)).flatten() {

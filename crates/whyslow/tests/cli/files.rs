@@ -84,7 +84,7 @@ fn damage_is_reported(rig: &mut Rig) -> Outcome {
     let newer = [&whole[..8], &[9], &whole[9..]].concat();
     for (bytes, status, message) in [
         (&b""[..], 2, "the file is empty"),
-        (b"main;f 1\n", 2, "not a whyslow recording"),
+        (b"Dear reader,\n", 2, "not a whyslow recording"),
         (&newer, 2, "format version 9"),
         (&whole[..40], 2, "damaged at byte 12"),
         (&whole[..whole.len() - 1], 0, "damaged at byte"),

@@ -180,7 +180,7 @@ fn attaching_records_the_rest(rig: &mut Rig) -> Outcome {
     rig.build("split.c", "");
     let target = rig.start("exec ./split 600");
     rig.record(&format!("--heap --pid {} --duration 0.3", target.pid()));
-    assert!(rig.report("--view heap").warns("only as a program starts"));
+    assert!(rig.report("--view heap").warns("only as a native program starts"));
     rig.report("").row("leaf50");
     Ok(())
 }
