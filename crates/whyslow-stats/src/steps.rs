@@ -1,6 +1,6 @@
 //! Where a history's level changes, by binary segmentation.
 
-use crate::{quantile, sorted};
+use crate::median;
 
 /// A step must be this many standard errors high. That is strict, since every place is tried.
 const LEAST_SCORE: f64 = 5.0;
@@ -8,10 +8,6 @@ const LEAST_SCORE: f64 = 5.0;
 const LEAST_STEP: f64 = 0.02;
 /// A level needs this many values, so that one odd result is not a step.
 const LEAST_VALUES: usize = 2;
-
-fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    quantile(&sorted(values), 0.5).unwrap_or(0.0)
-}
 
 /// The place that leaves the least squared error about two levels.
 fn best_split(values: &[f64]) -> Option<usize> {

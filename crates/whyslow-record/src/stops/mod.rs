@@ -106,9 +106,9 @@ impl StopSampler {
         if self.threads.contains_key(&task.tid) {
             return;
         }
-        let new = Process::new(task);
+        let new = (!self.processes.contains_key(&task.pid)).then(|| Process::new(task));
         if let Some(mut thread) = Thread::find(task, time, out) {
-            let process = self.processes.entry(task.pid).or_insert(new);
+            let process = self.processes.entry(task.pid).or_insert(new.unwrap_or_default());
             process.threads += 1;
             process.keep_up(thread.files(), time, out);
             self.threads.insert(task.tid, thread);

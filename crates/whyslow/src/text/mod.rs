@@ -10,6 +10,14 @@ pub use shorten::short_name;
 pub use table::{Column, Kind};
 pub use whyslow_analyze::units;
 
+/// Bars from one eighth of a line high to a whole one.
+pub const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+/// The bar that is this many eighths high, or `empty` for none.
+pub fn bar(eighths: usize, empty: char) -> char {
+    eighths.checked_sub(1).map_or(empty, |nth| BARS[nth.min(7)])
+}
+
 /// `text` with its control characters, and those that reorder text, spelled out.
 pub fn plain(text: &str) -> String {
     let mut out = String::with_capacity(text.len());

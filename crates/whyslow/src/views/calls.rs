@@ -3,7 +3,7 @@
 use whyslow_analyze::views::calls::{Row, SlowCall};
 
 use super::columns::{function_and_line, word};
-use crate::text::{Column, Kind, Page, units};
+use crate::text::{BARS, Column, Kind, Page, units};
 
 /// Rows of the table of slow calls, and the most that one function gets of them.
 const SLOW_ROWS: usize = 10;
@@ -13,7 +13,6 @@ const SHORTEST: u32 = 4;
 
 /// Heights are logarithmic, so that one slow call in a million shows.
 fn histogram(row: &Row, longest: u32) -> String {
-    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let count = |power: u32| {
         row.histogram.iter().filter(|it| it.0.max(&1).ilog2().max(SHORTEST) == power).map(|it| it.1).sum::<u64>()
     };

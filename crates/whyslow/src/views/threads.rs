@@ -49,7 +49,6 @@ pub fn cores(rows: &[cores::Row], page: &mut Page) {
 
 /// How the threads' time divides, and the cores busy over time as one line.
 pub fn account(threads: &[threads::Row], stretches: &[cores::Row], page: &mut Page) {
-    const LEVELS: [char; 9] = ['_', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let sum = |field: fn(&threads::Row) -> u64| threads.iter().map(field).sum::<u64>() as f64;
     let part = |field| format!("{:.0}%", 100.0 * sum(field) / sum(|row| row.wall_ns).max(1.0));
     page.item(
@@ -64,6 +63,6 @@ pub fn account(threads: &[threads::Row], stretches: &[cores::Row], page: &mut Pa
     );
     let scale = scale(stretches);
     let line: String =
-        stretches.iter().map(|row| LEVELS[((row.busy_cores / scale * 8.0).round() as usize).min(8)]).collect();
+        stretches.iter().map(|row| crate::text::bar((row.busy_cores / scale * 8.0).round() as usize, '_')).collect();
     page.item(("  Cores busy over time: ", Tone::Normal), &line);
 }

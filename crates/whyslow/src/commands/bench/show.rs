@@ -9,7 +9,6 @@ use crate::text::{Column, Kind, Page, Tone, units};
 use crate::views::{changes, location};
 
 const BINS: usize = 40;
-const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 /// Of an explanation, this many functions and lines are shown.
 const CHANGES: usize = 8;
 
@@ -20,7 +19,7 @@ fn plot(times: &[f64], from: u64, to: u64) -> String {
         bins[(((time - from as f64) / (to - from).max(1) as f64 * BINS as f64) as usize).min(BINS - 1)] += 1;
     }
     let tallest = bins.into_iter().fold(1, usize::max);
-    bins.iter().map(|count| BARS[(count * (BARS.len() - 1)).div_ceil(tallest)]).collect()
+    bins.iter().map(|count| crate::text::bar((count * 8_usize).div_ceil(tallest), ' ')).collect()
 }
 
 /// Such as `slower: 1.020 times the time (1.015 to 1.026)`, or nothing for the first command.

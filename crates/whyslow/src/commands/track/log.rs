@@ -7,13 +7,12 @@ use regex::Regex;
 use serde::Serialize;
 use whyslow_lab::track::store::{self, Entry};
 
-use super::{History, amount, median};
+use super::{History, amount};
 use crate::output::{self, Format};
-use crate::text::{Page, Tone, units};
+use crate::text::{BARS, Page, Tone, units};
 
 /// The plot shows this many of the latest commits.
 const PLOTTED: usize = 60;
-const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,7 +66,7 @@ fn series(entries: &[Entry], args: &Args, warnings: &mut Vec<String>) -> Vec<Vec
                     commit,
                     commit_time,
                     modified,
-                    median: median(&values),
+                    median: whyslow_stats::median(values.iter().copied()),
                     values: values.len(),
                     step: None,
                 });

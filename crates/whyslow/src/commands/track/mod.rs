@@ -84,10 +84,6 @@ fn read_results(files: &[PathBuf]) -> anyhow::Result<Vec<Measured>> {
 
 const MOST_BYTES: u64 = 100_000_000;
 
-fn median(values: &[f64]) -> f64 {
-    whyslow_stats::quantile(&whyslow_stats::sorted(values.iter().copied()), 0.5).unwrap_or(0.0)
-}
-
 fn amount(value: f64, unit: &str) -> String {
     match unit {
         whyslow_lab::track::NANOSECONDS if value >= 1000.0 => units::time(value as u64),

@@ -6,7 +6,7 @@ use whyslow_lab::track::{Measured, PER_SECOND, store};
 use whyslow_stats::{Comparison, Interval, Measurements, Verdict, difference};
 
 use super::gate::Check;
-use super::{History, amount, median};
+use super::{History, amount};
 use crate::text::markdown;
 
 /// With fewer values than this on a side, nothing shows how much they vary.
@@ -55,8 +55,10 @@ pub fn compare(
                 Vec::from_iter(units.keys().copied()).join(" and ")
             )
         };
-        let (figures, error) =
-            ([old, new].map(|values| markdown::literal(&amount(median(values), unit))), 0.05 / after.len() as f64);
+        let (figures, error) = (
+            [old, new].map(|values| markdown::literal(&amount(whyslow_stats::median(values.iter().copied()), unit))),
+            0.05 / after.len() as f64,
+        );
         checks.push(Check {
             name: (*name).into(),
             figures,
