@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use regex::Regex;
 use whyslow_profile::{
-    Basis, Branch, Clue, Duty, EventId, Filter, Frame, FrameId, Names, Nanos, Profile, Sample, Selector, SiteId,
+    Basis, Branch, Clue, Duty, Event, EventId, Filter, Frame, FrameId, Names, Nanos, Profile, Sample, Selector, SiteId,
     StackId, Table, ThreadId, Unit,
 };
 
@@ -108,7 +108,8 @@ impl<'a> Analysis<'a> {
         Ok(match &query.event {
             None => EventId(0),
             Some(wanted) => {
-                (events.iter().find(|(_, event)| event.name.eq_ignore_ascii_case(wanted)).map(|(id, _)| id))
+                let named = |name: fn(&Event) -> &str| events.iter().find(|it| name(it.1).eq_ignore_ascii_case(wanted));
+                (named(|event| &event.name).or_else(|| named(Event::bare_name)).map(|(id, _)| id))
                     .ok_or_else(|| QueryError::new("event", wanted, events.values().map(|event| event.name.as_str())))?
             }
         })

@@ -11,6 +11,7 @@ pub mod findings;
 mod own;
 pub mod page;
 mod pauses;
+mod slots;
 mod summary;
 mod totals;
 mod types;
@@ -21,7 +22,7 @@ mod warnings;
 mod weight;
 
 pub use analysis::{Analysis, Query, QueryError};
-pub use blame::{Cause, Pattern, Reach, Sharing, correct_skid};
+pub use blame::{Cause, Loads, Pattern, Reach, Sharing, correct_skid};
 pub use cost::{Certainty, Cost, Figures, Place};
 pub use own::Code;
 pub use summary::Summary;

@@ -72,7 +72,7 @@ impl Sketch {
             return Err(format!("it has over {MOST_EVENTS} kinds of event"));
         }
         Ok(known.unwrap_or_else(|| {
-            self.meta.events.push(Event { name: name.into(), unit, period, is_summed: period.is_some() })
+            self.meta.events.push(Event { name: name.into(), unit, period, is_summed: period.is_some(), slots: None })
         }))
     }
 

@@ -56,8 +56,24 @@ impl Code {
     }
 }
 
+/// What an event's samples are for, beside their stacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Detail {
+    /// Nothing more.
+    #[default]
+    None,
+    /// The branches that led to each.
+    Branches,
+    /// The address, source and latency of a load or a store.
+    Memory,
+    /// What one event adds to the pipeline's slots that go to the front end, bad speculation, the back end and retiring.
+    Slots([f64; 4]),
+    /// It takes no samples: another event of its group cannot be opened without it.
+    Companion,
+}
+
 /// An event to sample beside the timer.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Sampled {
     /// What the user called it.
     pub name: String,
@@ -65,4 +81,6 @@ pub struct Sampled {
     pub code: Code,
     /// How many of it make a sample.
     pub period: u64,
+    /// What its samples are for.
+    pub detail: Detail,
 }

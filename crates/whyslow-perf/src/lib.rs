@@ -10,7 +10,7 @@ mod ring;
 mod sample;
 mod spec;
 
-pub use code::{Code, Sampled};
+pub use code::{Code, Detail, Sampled};
 pub use event::{Event, EventId, Target};
 pub use group::{Counting, Group, Tally};
 pub use record::{Body, FileKey, Layout, Malformed, Mapping, Record, Task};

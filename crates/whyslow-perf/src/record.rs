@@ -250,7 +250,7 @@ mod tests {
     fn a_sample_keeps_only_the_stack_that_was_copied() {
         let stacks = Stacks { registers: 0b101, user_bytes: 16, kernel: true };
         let layout = Spec { sampling: Some((1, stacks)), ..Spec::new(Counter::CpuClock) }.layout();
-        let words = [0xf00, TASK, 99, 5, 2, sys::PERF_CONTEXT_KERNEL, 0xf00, 2, 10, 11, 16, 0x0102, 0xdead, 8];
+        let words = [5, 0xf00, TASK, 99, 2, sys::PERF_CONTEXT_KERNEL, 0xf00, 2, 10, 11, 16, 0x0102, 0xdead, 8];
         let bytes = record(sys::PERF_RECORD_SAMPLE, sys::PERF_RECORD_MISC_KERNEL, &words);
         let sample = Sample {
             event: EventId(5),

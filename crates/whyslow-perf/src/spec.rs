@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
-use crate::{Code, Layout};
+use crate::{Code, Detail, Layout};
 
 /// What makes an event fire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +50,8 @@ pub struct Spec {
     pub counter: Counter,
     /// Take a sample each time this many are counted, with these stacks.
     pub sampling: Option<(u64, Stacks)>,
+    /// What else its samples hold.
+    pub detail: Detail,
     /// Report executable mappings, names, forks, exits and context switches.
     pub tracking: bool,
     /// Identify mapped files by build id. Needs Linux 5.12.
@@ -68,6 +70,7 @@ impl Spec {
         Self {
             counter,
             sampling: None,
+            detail: Detail::None,
             tracking: false,
             build_ids: false,
             inherit: false,
@@ -80,12 +83,22 @@ impl Spec {
     pub fn layout(&self) -> Layout {
         let mut fields = sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME;
         if let Some((_, stacks)) = self.sampling {
-            fields |=
-                sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_ID | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;
+            // The identifier comes first, so events that share a ring may differ in their other fields.
+            fields |= sys::PERF_SAMPLE_IDENTIFIER | sys::PERF_SAMPLE_IP;
+            fields |= sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;
             fields |= if stacks.kernel { sys::PERF_SAMPLE_CALLCHAIN } else { 0 };
         }
+        let mut branches = 0;
+        match self.detail {
+            Detail::Branches => {
+                fields |= sys::PERF_SAMPLE_BRANCH_STACK;
+                branches = sys::PERF_SAMPLE_BRANCH_ANY | sys::PERF_SAMPLE_BRANCH_USER;
+            }
+            Detail::Memory => fields |= sys::PERF_SAMPLE_ADDR | sys::PERF_SAMPLE_DATA_SRC | sys::PERF_SAMPLE_WEIGHT,
+            Detail::None | Detail::Slots(_) | Detail::Companion => {}
+        }
         let registers = self.sampling.map_or(0, |(_, stacks)| stacks.registers);
-        Layout { fields: fields.into(), registers, readings: 0, branches: 0, has_trailers: true }
+        Layout { fields: fields.into(), registers, readings: 0, branches: branches.into(), has_trailers: true }
     }
 
     pub(crate) fn attributes(&self) -> perf_event_attr {
@@ -100,6 +113,7 @@ impl Spec {
         };
         let mut attr =
             perf_event_attr { sample_type: self.layout().fields, clockid: libc::CLOCK_MONOTONIC, ..code.attributes() };
+        attr.branch_sample_type = self.layout().branches;
         attr.set_precise_ip(precision.into());
         attr.set_use_clockid(1);
         attr.set_sample_id_all(1);
@@ -130,5 +144,29 @@ impl Spec {
             attr.set_context_switch(1);
         }
         attr
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn attributes(detail: Detail, kernel: bool) -> perf_event_attr {
+        let sampling = Some((1000, Stacks { registers: 1, user_bytes: 8, kernel }));
+        Spec { sampling, detail, ..Spec::new(Counter::Coded(Code::new(4, 0x1cd), 2)) }.attributes()
+    }
+
+    #[test]
+    fn attributes_keep_the_kernels_rules() {
+        // A branch stack needs a kind of branch, and the kernel's branches need privilege.
+        let branches = attributes(Detail::Branches, false);
+        assert_eq!((branches.sample_type >> 11 & 1, branches.branch_sample_type), (1, 0b1001));
+        // The two forms of weight exclude each other.
+        let loads = attributes(Detail::Memory, false);
+        assert_eq!([3, 14, 15, 24].map(|bit| loads.sample_type >> bit & 1), [1, 1, 1, 0]);
+        assert_eq!((loads.branch_sample_type, loads.precise_ip()), (0, 2));
+        // IBS takes no exclusion, and with its software filter none but those of privilege.
+        let all = attributes(Detail::Memory, true);
+        assert_eq!([all.exclude_kernel(), all.exclude_hv(), all.exclude_idle(), loads.exclude_idle()], [0; 4]);
     }
 }

@@ -76,9 +76,18 @@ pub struct Event {
     pub period: Option<u64>,
     /// Whether one of its samples can be the sum of many, each of `period`.
     pub is_summed: bool,
+    /// What one of it adds to the pipeline's slots that go to the front end, bad speculation, the back end and retiring.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slots: Option<[f64; 4]>,
 }
 
 impl Event {
+    /// Its name without the source and modifiers that perf adds, as in `cycles:pp` or `cpu_core/cycles/u`.
+    pub fn bare_name(&self) -> &str {
+        let name = self.name.split('/').nth(1).unwrap_or(&self.name);
+        name.split([':', ',']).next().unwrap_or(name)
+    }
+
     /// How many samples were taken for this weight.
     pub fn samples_in(&self, weight: u64) -> u64 {
         self.period

@@ -50,7 +50,8 @@ impl Options {
     /// The first of each name among `events`. In the recording they follow the timer, in this order.
     pub(crate) fn named_events(&self) -> impl Iterator<Item = &whyslow_perf::Sampled> {
         let mut seen = std::collections::HashSet::new();
-        self.events.iter().flatten().filter(move |event| seen.insert(&event.name))
+        let sampled = self.events.iter().flatten().filter(|event| event.detail != whyslow_perf::Detail::Companion);
+        sampled.filter(move |event| seen.insert(&event.name))
     }
 
     /// The CPU time between samples. It is 0.3% off the rate's, so as not to keep step with a target's own timers.

@@ -177,7 +177,7 @@ impl Selection {
         Ok(Query {
             filter,
             weight,
-            event: self.event.clone(),
+            event: self.event.as_deref().map(|name| whyslow_lab::counters::usual_name(name).into()),
             own: self.own.clone(),
             allocated_type: self.allocated_type.clone(),
         })

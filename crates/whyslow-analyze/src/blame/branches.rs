@@ -7,7 +7,7 @@ use whyslow_binary::instruction::{Flow, Instruction, Kind};
 
 use super::evidence::{At, Evidence};
 use super::paths::Paths;
-use super::{Blame, Reach};
+use super::{Blame, Prediction, Reach};
 
 /// Fewer samples than this could be chance.
 const LEAST_SAMPLES: f64 = 12.0;
@@ -77,14 +77,22 @@ fn refills(blame: &Blame<'_>, block: usize) -> Option<(Vec<usize>, f64)> {
         _ => excess >= EXCESS_OF_SEVERAL && depends_on_data(blame, listing.blocks[block].last()),
     };
     let refill = samples(&heads);
+    let is_mispredicted = match blame.prediction(listing.blocks[block].last(), refill) {
+        Some(Prediction::Bad(_)) => true,
+        Some(Prediction::Good) => false,
+        // A loop's exit is the way that is not taken.
+        Some(Prediction::GoodWhenTaken) => is_mispredicted && heads.len() == 1,
+        None => is_mispredicted,
+    };
     (is_mispredicted && refill >= LEAST_SAMPLES).then_some((heads, refill))
 }
 
 pub(super) fn charge(blame: &mut Blame<'_>) {
     let listing = blame.listing;
     let branches = |&block: &usize| {
-        let flow = listing.instructions[listing.blocks[block].last()].flow;
-        matches!(flow, Flow::Branch(_) | Flow::IndirectJump) && blame.paths.heat[block] > 0.0
+        let last = listing.blocks[block].last();
+        let has_run = blame.paths.heat[block] > 0.0 || matches!(blame.prediction(last, 0.0), Some(Prediction::Bad(_)));
+        matches!(listing.instructions[last].flow, Flow::Branch(_) | Flow::IndirectJump) && has_run
     };
     let suspect = |block| refills(blame, block).map(|(heads, refill)| (block, heads.len().min(2), refill));
     let mut suspects: Vec<_> = (0..listing.blocks.len()).filter(branches).filter_map(suspect).collect();
@@ -122,7 +130,10 @@ pub(super) fn is_mispredicted_call(evidence: &Evidence<'_>, (listing, at): At) -
     };
     let arrivals: Vec<f64> = tally.arrivals.iter().filter(is_cheap).map(|(_, &samples)| samples).collect();
     let (refill, commonest) = (arrivals.iter().sum::<f64>(), arrivals.iter().copied().fold(0.0, f64::max));
+    let key = (evidence.listings[listing].module, evidence.listings[listing].instructions[at].address);
     refill >= LEAST_SAMPLES
-        && commonest <= (1.0 - LEAST_WAY) * refill
-        && refill >= 2.0 * DOMINANT * (tally.callees + tally.taken)
+        && match evidence.measured.prediction(key, refill) {
+            Some(prediction) => matches!(prediction, Prediction::Bad(_)),
+            None => commonest <= (1.0 - LEAST_WAY) * refill && refill >= 2.0 * DOMINANT * (tally.callees + tally.taken),
+        }
 }

@@ -3,8 +3,8 @@
 use serde::Serialize;
 use whyslow_binary::instruction::{Flow, Instruction, Kind};
 
-use super::{Blame, Pattern, Reach, Sharing, capacity};
-use crate::units;
+use super::{Blame, Pattern, Prediction, Reach, Sharing, capacity};
+use crate::{Certainty, units};
 
 /// An instruction gets a cause from this many samples, and this share of its function.
 const LEAST_SAMPLES: f64 = 10.0;
@@ -36,6 +36,7 @@ pub enum Cause {
 pub(crate) struct Verdict {
     pub(crate) cause: Cause,
     pub(crate) sentence: String,
+    pub(crate) basis: Certainty,
 }
 
 fn miss(reach: &Reach, instruction: &Instruction) -> String {
@@ -44,6 +45,15 @@ fn miss(reach: &Reach, instruction: &Instruction) -> String {
         (None, Some(_)) => "reads",
         (None, None) => "prefetches",
     };
+    if let Some(loads) = reach.seen_to_miss() {
+        let why = match (reach.sharing, reach.pattern) {
+            (Some(Sharing::SameLine), _) => " Another thread uses other bytes of that line.",
+            (Some(Sharing::SameBytes), _) => " Another thread uses the same bytes.",
+            (None, Pattern::Chased) => " Each address comes from the load before it.",
+            (None, _) => "",
+        };
+        return loads.sentence() + why;
+    }
     let extent = match (reach.footprint_bytes.map(units::bytes), reach.fits_in) {
         (Some(bytes), Some("RAM")) => format!("about {bytes}, more than any cache holds"),
         (Some(bytes), Some("L3")) => format!("about {bytes}, more than this core's own caches hold"),
@@ -71,6 +81,11 @@ impl Blame<'_> {
     fn mispredict(&self, at: usize, refill: f64) -> String {
         let share = units::whole_percent(refill / self.surroundings(self.listing.block_of[at]));
         let whole = if self.listing.depth(self.listing.block_of[at]) > 0 { "loop" } else { "function" };
+        if let Some(Prediction::Bad(how)) = self.prediction(at, refill) {
+            return format!(
+                "It was {how}, and {share} of the {whole} goes on waiting for the first instruction after it."
+            );
+        }
         match self.instruction(at).flow {
             Flow::IndirectCall => format!(
                 "Likely mispredicted: it calls {} different functions, and {share} of the {whole} goes on waiting for their first instruction.",
@@ -80,6 +95,19 @@ impl Blame<'_> {
                 "Likely mispredicted: {share} of the {whole} goes on waiting for the first instruction after it."
             ),
         }
+    }
+
+    /// Precise samples stay where they fell, so the wait after a mispredict is on the first instruction of a block.
+    fn after_mispredict(&self, at: usize) -> Option<String> {
+        let block = self.listing.block_of[at];
+        let is_first = self.listing.working(block).next() == Some(at);
+        let is_precise = self.tallies.get(&at).is_some_and(|tally| 2.0 * tally.precise > self.credit[at]);
+        let mut before = self.listing.blocks[block].predecessors.iter().map(|&it| self.listing.blocks[it].last());
+        let how = |branch| match self.prediction(branch, self.credit[at]) {
+            Some(Prediction::Bad(how)) => Some(format!("It is the first after a branch that was {how}.")),
+            _ => None,
+        };
+        (is_first && is_precise && self.is_cheap(at)).then(|| before.find_map(how)).flatten()
     }
 
     fn division(&self, at: usize) -> String {
@@ -128,6 +156,9 @@ impl Blame<'_> {
         }
         let (instruction, reach) = (self.instruction(at), self.reach(at));
         let missing = reach.filter(|reach| self.is_miss(at, reach)).map(|it| miss(it, instruction));
+        if let Some(sentence) = self.after_mispredict(at) {
+            return Some(Verdict { cause: Cause::BranchMispredict, sentence, basis: Certainty::Measured });
+        }
         let (cause, sentence) = if let Some(&refill) =
             self.mispredicted.get(&at).filter(|&&refill| refill >= REFILL * self.credit[at])
         {
@@ -158,6 +189,11 @@ impl Blame<'_> {
             );
             (Cause::DependencyChain, format!("{step}; the work alone would take {:.1}.", model.throughput))
         };
-        Some(Verdict { cause, sentence })
+        let is_measured = match cause {
+            Cause::BranchMispredict => matches!(self.prediction(at, self.mispredicted[&at]), Some(Prediction::Bad(_))),
+            Cause::CacheMiss | Cause::Atomic => reach.and_then(Reach::seen_to_miss).is_some(),
+            _ => false,
+        };
+        Some(Verdict { cause, sentence, basis: if is_measured { Certainty::Measured } else { Certainty::Inferred } })
     }
 }

@@ -9,6 +9,7 @@ use whyslow_profile::{Basis, Code, Frame, FrameId, FunctionId, ModuleId, ModuleK
 
 use super::addresses::Addresses;
 use super::listing::Listing;
+use super::measured::Measured;
 
 /// An instruction: its listing's position, and its own in that.
 pub(crate) type At = (usize, usize);
@@ -38,6 +39,7 @@ pub(crate) struct Evidence<'a> {
     pub(crate) listings: Vec<Listing<'a>>,
     pub(crate) tallies: Vec<FxHashMap<usize, Tally>>,
     pub(crate) addresses: Addresses<'a>,
+    pub(crate) measured: Measured<'a>,
     /// The instruction of each frame.
     pub(crate) frames: Table<FrameId, Option<At>>,
     /// The interrupts of each stack as it was sampled. Samples of unequal weight count in proportion.
@@ -110,6 +112,7 @@ impl<'a> Evidence<'a> {
             core,
             tallies: vec![FxHashMap::default(); listings.len()],
             addresses: Addresses::new(profile),
+            measured: Measured::new(profile, period),
             frames: profile.frames.map(|frame| locate(profile, &listings, frame)),
             interrupts: weights.map(|weights| weights[0] as f64 / period),
             called: Table::filled(profile.stacks.count(), false),

@@ -9,6 +9,7 @@ mod causes;
 mod correct;
 mod evidence;
 mod listing;
+mod measured;
 mod paths;
 mod pipeline;
 mod reach;
@@ -24,6 +25,8 @@ pub use causes::Cause;
 pub use correct::correct_skid;
 pub(crate) use evidence::{At, Evidence, Tally};
 pub(crate) use listing::Listing;
+pub use measured::Loads;
+use measured::Prediction;
 use paths::Paths;
 pub(crate) use pipeline::Model;
 pub(crate) use reach::capacity;
@@ -105,6 +108,11 @@ impl<'a> Blame<'a> {
 
     pub(crate) fn reach(&self, at: usize) -> Option<&Reach> {
         self.reaches[at].get_or_init(|| Reach::new(self.evidence, &self.paths, at).map(Box::new)).as_deref()
+    }
+
+    /// What the CPU said of a branch, which would have to explain this many samples.
+    fn prediction(&self, at: usize, samples: f64) -> Option<Prediction> {
+        self.evidence.measured.prediction((self.listing.module, self.instruction(at).address), samples)
     }
 
     /// The share of its loop's samples that is in the lap through a block.

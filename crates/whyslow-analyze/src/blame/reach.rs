@@ -6,6 +6,7 @@ use whyslow_profile::Machine;
 
 use super::addresses::{LINE_BYTES, Sharing};
 use super::evidence::Evidence;
+use super::measured::Loads;
 use super::paths::Paths;
 
 /// The capacities of levels 1 to 3, for a recording that does not name its machine's.
@@ -48,6 +49,8 @@ pub struct Reach {
     pub sharing: Option<Sharing>,
     /// Whether it should often miss the core's own caches.
     pub is_far: bool,
+    /// Its loads, where the CPU sampled enough of them. They overrule what is estimated.
+    pub loads: Option<Loads>,
 }
 
 pub(crate) fn capacity(machine: &Machine, level: u32) -> u64 {
@@ -111,7 +114,7 @@ impl Reach {
             _ => exceeds(2),
         };
         let level = (1..=3).find(|&level| !exceeds(level));
-        Some(Self {
+        let mut reach = Self {
             pattern,
             stride_bytes,
             footprint_bytes,
@@ -119,7 +122,31 @@ impl Reach {
             bytes_per_second: speed,
             sharing: evidence.addresses.sharing(key),
             is_far,
-        })
+            loads: evidence.measured.loads(key),
+        };
+        match &reach.loads {
+            Some(loads) if loads.are_contended() => {
+                (reach.sharing, reach.is_far) =
+                    (evidence.measured.sharing(evidence.profile, key).or(reach.sharing), true);
+            }
+            Some(loads) if loads.are_far() == Some(true) => {
+                (reach.fits_in, reach.is_far) = (Some(if loads.are_from_ram() { "RAM" } else { "L3" }), true);
+            }
+            // A prefetched sweep finds its lines near, and a store's wait does not show in loads.
+            Some(loads)
+                if loads.are_far() == Some(false) && pattern != Pattern::Strided && instruction.store().is_none() =>
+            {
+                (reach.fits_in, reach.is_far, reach.sharing) =
+                    (Some(if loads.l1_share >= 0.5 { "L1" } else { "L2" }), false, None);
+            }
+            _ => {}
+        }
+        Some(reach)
+    }
+
+    /// Its sampled loads, if they show that it misses.
+    pub(crate) fn seen_to_miss(&self) -> Option<&Loads> {
+        self.loads.as_ref().filter(|loads| loads.are_far() == Some(true))
     }
 
     /// Whether the instruction may have to wait for its cache line.

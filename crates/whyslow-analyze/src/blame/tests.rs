@@ -7,18 +7,36 @@ use crate::{Analysis, Cause, Query, correct_skid};
 
 /// A function with this many samples at each offset.
 fn annotated(code: &[u8], basis: Basis, samples: &[(u64, usize)]) -> Annotation {
+    annotate(&Analysis::new(&sampled(code, basis, samples, |_, _| {}), &Query::default()).unwrap(), None).unwrap()
+}
+
+/// The frame and the stack of an offset in the function.
+pub(super) fn place(builder: &mut Builder, offset: u64) -> (FrameId, StackId) {
+    let frame = builder.frame(Frame::Code { module: ModuleId(0), address: 0x1000 + offset });
+    (frame, builder.stack(StackEnd::Complete, [frame]))
+}
+
+/// Its profile, to which `more` adds what the CPU said. The second event is `branch-misses`.
+pub(super) fn sampled(
+    code: &[u8],
+    basis: Basis,
+    samples: &[(u64, usize)],
+    more: impl Fn(&mut Builder, ThreadId),
+) -> Profile {
     let mut builder = Builder::default();
     let module = builder.module(Module::without_file(ModuleKind::Executable, b"/app"));
     let process = builder.process(Process { pid: 1, parent: None, name: "app".into() });
     let thread = builder.thread(Thread { tid: 1, process, name: "app".into(), start: 0, end: None });
     for &(offset, count) in samples {
-        let frame = builder.frame(Frame::Code { module, address: 0x1000 + offset });
-        let stack = builder.stack(StackEnd::Complete, [frame]);
+        let stack = place(&mut builder, offset).1;
         let sample = Sample { time: 0, weight: 1000, thread, stack, event: EventId(0), cpu: None, basis };
         (0..count).for_each(|_| builder.sample(sample));
     }
-    let event = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(1000), is_summed: false };
-    let mut profile = builder.into_profile(Meta { events: [event].into_iter().collect(), ..Meta::default() }).unwrap();
+    let event = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(1000), ..Event::default() };
+    let misses = Event { name: "branch-misses:pp".into(), ..Event::default() };
+    more(&mut builder, thread);
+    let mut profile =
+        builder.into_profile(Meta { events: [event, misses].into_iter().collect(), ..Meta::default() }).unwrap();
     let mut symbols = Symbols::default();
     let function = symbols.functions.push(Function { name: "f".into(), named: true, file: None, line: None });
     let location =
@@ -27,7 +45,7 @@ fn annotated(code: &[u8], basis: Basis, samples: &[(u64, usize)]) -> Annotation 
     symbols.code.push(Code { start: 0x1000, function, bytes: code.to_vec() });
     profile.apply(Chunk::Symbols(module, Box::new(symbols))).unwrap();
     correct_skid(&mut profile);
-    annotate(&Analysis::new(&profile, &Query::default()).unwrap(), None).unwrap()
+    profile
 }
 
 fn culprits(annotation: &Annotation) -> Vec<(i64, Cause, f64)> {
@@ -62,7 +80,7 @@ fn with_few_samples_the_block_is_blamed() {
 
 /// 0: movzx eax, byte [rsi+rdi]; 4: test al, al; 6: js 16; 8: add rcx, rax; 11: inc rdx; 14: jmp 22;
 /// 16: sub rcx, rax; 19: dec rdx; 22: dec rdi; 25: jnz 0; ret
-const DIAMOND: &[u8] =
+pub(super) const DIAMOND: &[u8] =
     b"\x0f\xb6\x04\x3e\x84\xc0\x78\x08\x48\x01\xc1\x48\xff\xc2\xeb\x06\x48\x29\xc1\x48\xff\xca\x48\xff\xcf\x75\xe5\xc3";
 
 #[test]

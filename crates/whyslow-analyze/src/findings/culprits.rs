@@ -4,9 +4,10 @@ use rustc_hash::FxHashMap;
 use whyslow_binary::instruction::{Flow, Kind};
 use whyslow_profile::{SiteId, StackId};
 
+use super::Finding;
 use super::case::{Case, Claim, Group};
 use crate::blame::{At, Blame, capacity};
-use crate::{Cause, Pattern, Reach};
+use crate::{Cause, Certainty, Pattern, Reach};
 
 /// Functions with less of the profile than this are not studied: even together, they seldom share a cause.
 pub(super) const WORTH_STUDYING: f64 = 0.002;
@@ -16,6 +17,7 @@ const SUSPICIOUS: f64 = 0.3;
 pub(super) struct Culprit {
     pub(super) cause: Cause,
     pub(super) sentence: String,
+    pub(super) basis: Certainty,
     pub(super) reach: Option<Reach>,
     pub(super) flow: Flow,
     /// Whether it works through a whole block of memory by itself.
@@ -80,19 +82,20 @@ impl Culprits {
             let blame = Blame::new(evidence, id);
             for at in (0..blame.credit.len()).filter(|&at| blame.credit[at] > 0.0) {
                 let (instruction, prominence) = (blame.instruction(at), blame.credit[at] / blame.total);
-                let culprit = |cause, sentence| Culprit {
+                let culprit = |cause, sentence, basis| Culprit {
                     cause,
+                    basis,
                     sentence,
                     reach: blame.reach(at).cloned(),
                     flow: instruction.flow,
                     is_bulk: instruction.kind == Kind::Microcode,
                     prominence,
                 };
-                let is_unjudged = |reach: &Reach| reach.footprint_bytes.is_none() && reach.pattern != Pattern::Fixed;
+                let is_unjudged = |reach: &Reach| reach.fits_in.is_none() && reach.pattern != Pattern::Fixed;
                 if let Some(verdict) = blame.verdict(at) {
-                    culprits.by_instruction.insert((id, at), culprit(verdict.cause, verdict.sentence));
+                    culprits.by_instruction.insert((id, at), culprit(verdict.cause, verdict.sentence, verdict.basis));
                 } else if prominence >= SUSPICIOUS && blame.reach(at).is_some_and(is_unjudged) && blame.could_miss(at) {
-                    suspects.push(((id, at), culprit(Cause::CacheMiss, String::new())));
+                    suspects.push(((id, at), culprit(Cause::CacheMiss, String::new(), Certainty::Inferred)));
                 }
             }
             culprits.add_loops(&blame, id);
@@ -208,8 +211,15 @@ impl Case<'_, '_> {
         suspects
     }
 
+    /// The finding about some suspects. It is measured if the worst one's cause is.
+    pub(super) fn accuse(&self, kind: super::Kind, suspects: &Suspects, noun: &str, advice: &str) -> Finding {
+        let (basis, evidence) = (self.culprits().by_instruction[&suspects.worst].basis, self.account(suspects, noun));
+        let finding = Finding::new(kind, suspects.site, suspects.group.share, basis, evidence, advice);
+        Finding { subject: Some(self.holder(suspects.worst)), ..finding }
+    }
+
     /// What the worst instruction does, and how much it and its like take.
-    pub(super) fn account(&self, suspects: &Suspects, noun: &str) -> String {
+    fn account(&self, suspects: &Suspects, noun: &str) -> String {
         let (worst, time) = (&self.culprits().by_instruction[&suspects.worst], self.time(suspects.group.share));
         let (name, prominence) =
             (crate::bare_name(&self.holder(suspects.worst)), crate::units::whole_percent(worst.prominence));

@@ -55,6 +55,7 @@ pub enum Kind {
     Leak,
     Stall,
     GcPause,
+    FrontendBound,
 }
 
 impl Kind {
@@ -83,6 +84,7 @@ impl Kind {
             Self::Paging => ("Waiting for pages from disk", "waits"),
             Self::Leak => ("Memory that is never freed", "heap"),
             Self::GcPause => ("Pauses for garbage collection", "gc"),
+            Self::FrontendBound => ("Waiting for instructions", "uarch"),
             Self::Stall => ("A loop that freezes", "stalls"),
         }
     }

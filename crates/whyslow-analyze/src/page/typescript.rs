@@ -4,7 +4,7 @@ use ts_rs::TS;
 
 use super::{Label, Lanes, Run, Thread, Weighting, lanes};
 use crate::findings;
-use crate::views::{annotate, calls, deadlocks, gc, heap, locks, stalls, threads, waits};
+use crate::views::{annotate, calls, deadlocks, gc, heap, locks, memory, stalls, threads, uarch, waits};
 
 #[test]
 fn the_page_has_these_types() {
@@ -33,6 +33,7 @@ fn the_page_has_these_types() {
         crate::Primitive,
         crate::Cause,
         crate::Reach,
+        crate::Loads,
         crate::Pattern,
         crate::Sharing,
         findings::Diagnosis,
@@ -54,6 +55,9 @@ fn the_page_has_these_types() {
         gc::Row,
         heap::Row,
         locks::Row,
+        memory::Row,
+        memory::Line,
+        uarch::Row,
         stalls::Row,
         stalls::Cause,
         threads::Row,

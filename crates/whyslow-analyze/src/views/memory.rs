@@ -13,6 +13,7 @@ const LINE_BYTES: u64 = 64;
 
 /// What some accesses took.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "Accesses"))]
 pub struct Accesses {
     /// How many were sampled.
     pub samples: u64,
@@ -28,6 +29,7 @@ pub struct Accesses {
 
 /// A line of code's accesses that one level served.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "MemoryRow"))]
 pub struct Row {
     /// The line.
     #[serde(flatten)]
@@ -41,6 +43,7 @@ pub struct Row {
 
 /// One process's accesses to a cache line.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "CacheLine"))]
 pub struct Line {
     /// Its first address, in hexadecimal.
     pub address: String,

@@ -36,7 +36,8 @@ fn profile(lines: &[&str]) -> Profile {
             time += 1_000_000;
         }
     }
-    let event = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(1_000_000), is_summed: false };
+    let event =
+        Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(1_000_000), ..Event::default() };
     let mut profile = builder.into_profile(Meta { events: [event].into_iter().collect(), ..Meta::default() }).unwrap();
     profile.progress.duration = time;
     profile
@@ -145,4 +146,37 @@ fn own_lines_pay_for_the_library_code_that_they_call() {
         modules::rows(&analysis).into_iter().map(|row| (row.module.unwrap(), row.figures.total_share)).collect();
     assert_eq!(modules, [("app".into(), 1.0), ("libc.so.6".into(), 0.5)]);
     assert_eq!(analysis.summary().complete_stack_share, Some(0.9));
+}
+
+/// Two functions with half of the time each, and this many samples of each cause of slots.
+fn with_slots(causes: [[usize; 4]; 2]) -> Profile {
+    let mut profile = profile(&["main main:1;decode:5 100", "main main:2;sum:9 100"]);
+    let timed = [profile.samples[0], profile.samples[100]];
+    for cause in 0..4 {
+        let slots = Some(std::array::from_fn(|nth| f64::from(u8::from(nth == cause))));
+        let event = profile.meta.events.push(Event { name: format!("top-down.{cause}"), slots, ..Event::default() });
+        for (sample, counts) in timed.into_iter().zip(causes) {
+            profile.samples.extend(vec![Sample { event, weight: 1000, ..sample }; counts[cause]]);
+        }
+    }
+    profile
+}
+
+#[test]
+fn slots_are_shared_out_by_function_and_name_what_limits_it() {
+    use crate::findings::{Kind, diagnose};
+    let query = Query::default();
+    let found = |causes| {
+        let rows = diagnose(&Analysis::new(&with_slots(causes), &query).unwrap()).rows;
+        Vec::from_iter(rows.into_iter().map(|row| (row.kind, row.place.function, (100.0 * row.impact).round())))
+    };
+    let profile = with_slots([[60, 5, 10, 25], [1, 1, 1, 20]]);
+    let rows = uarch::rows(&Analysis::new(&profile, &query).unwrap());
+    assert_eq!((rows[0].slots, rows[0].frontend_bound, rows[0].retiring), (Some(100_000), Some(0.6), Some(0.25)));
+    assert_eq!((rows[1].slots, rows[1].retiring, rows[1].ipc), (Some(23_000), None, None));
+
+    assert_eq!(found([[50, 0, 10, 40], [0, 0, 10, 90]]), [(Kind::FrontendBound, "decode".into(), 25.0)]);
+    assert_eq!(found([[35, 5, 10, 50], [45, 5, 10, 40]]), [(Kind::FrontendBound, "sum".into(), 40.0)]);
+    assert_eq!(found([[32, 60, 0, 8], [0, 0, 10, 90]]), [(Kind::BranchMispredict, "decode".into(), 30.0)]);
+    assert_eq!(found([[20, 5, 15, 60], [10, 5, 5, 80]]), []);
 }

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 
 use indexmap::IndexMap;
 use serde::Serialize;
+use whyslow_profile::Event;
 
+use crate::slots::{SlotShares, Slots};
 use crate::{Analysis, Place};
 
 /// Fewer samples of a divisor than this would give a ratio that is mostly chance.
@@ -22,6 +24,7 @@ const EVENTS: [&[&str]; 6] = [
 
 /// A function's own counts. Each is an estimate from samples.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "UarchRow"))]
 pub struct Row {
     /// The function.
     pub function: String,
@@ -37,26 +40,34 @@ pub struct Row {
     pub branch_miss_rate: Option<f64>,
     /// The share of its references to the last cache that missed.
     pub cache_miss_rate: Option<f64>,
+    /// The pipeline's slots while it ran.
+    pub slots: Option<u64>,
+    /// The share of those in which no instruction had arrived.
+    pub frontend_bound: Option<f64>,
+    /// The share whose work was thrown away.
+    pub bad_speculation: Option<f64>,
+    /// The share that waited for data or for a free unit.
+    pub backend_bound: Option<f64>,
+    /// The share that was of use.
+    pub retiring: Option<f64>,
 }
 
-/// Which of `EVENTS` this is, as in `cycles:pp` or `cpu_core/cycles/u`.
-fn role(name: &str) -> Option<usize> {
-    let bare = name.split('/').nth(1).unwrap_or(name).split([':', ',']).next()?;
-    EVENTS.iter().position(|names| names.contains(&bare))
-}
-
-/// The functions, by cycles. There are none unless both events of some ratio were sampled.
+/// The functions, by slots and cycles. There are none unless slots, or both events of some ratio, were sampled.
 pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
-    let roles = Vec::from_iter(analysis.profile.meta.events.iter().map(|(_, event)| role(&event.name)));
+    let (events, slots) = (&analysis.profile.meta.events, analysis.slots());
+    let role = |event: &Event| EVENTS.iter().position(|names| names.contains(&event.bare_name()));
+    let roles = Vec::from_iter(events.values().map(role));
     let has: [bool; 6] = std::array::from_fn(|nth| roles.contains(&Some(nth)));
-    if !has.chunks(2).any(|pair| pair == [true; 2]) {
+    if slots.is_empty() && !has.chunks(2).any(|pair| pair == [true; 2]) {
         return Vec::new();
     }
     let mut functions: IndexMap<_, (_, [(u64, u64); 6])> = IndexMap::new();
     for sample in analysis.samples() {
-        let Some((role, site)) = roles[sample.event.0 as usize].zip(analysis.leaf(sample.stack)) else { continue };
+        let role = roles[sample.event.0 as usize];
+        let counts = role.is_some() || events[sample.event].slots.is_some();
+        let Some(site) = analysis.leaf(sample.stack).filter(|_| counts) else { continue };
         let entry = functions.entry(analysis.names.sites[site].name).or_insert((site, [(0, 0); 6]));
-        let (count, samples) = &mut entry.1[role];
+        let Some((count, samples)) = role.map(|role| &mut entry.1[role]) else { continue };
         (*count, *samples) = (count.saturating_add(sample.weight), *samples + 1);
     }
     let mut rows = Vec::from_iter(functions.into_values().map(|(site, counts)| {
@@ -66,7 +77,14 @@ pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
             count(nth + 1).filter(|_| counts[nth].1 >= FEWEST_SAMPLES).map(|it| it as f64 / counts[nth].0.max(1) as f64)
         };
         let (branch_miss_rate, cache_miss_rate) = (ratio(2), ratio(4));
+        let slots = slots.get(&analysis.names.sites[site].name);
+        let share = |cause: fn(SlotShares) -> f64| slots.and_then(Slots::shares).map(cause);
         Row {
+            slots: slots.map(|slots| slots.total().max(0.0) as u64),
+            frontend_bound: share(|it| it.frontend_bound),
+            bad_speculation: share(|it| it.bad_speculation),
+            backend_bound: share(|it| it.backend_bound),
+            retiring: share(|it| it.retiring),
             function,
             module,
             cycles: count(0),
@@ -76,6 +94,6 @@ pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
             cache_miss_rate,
         }
     }));
-    rows.sort_by_key(|row| Reverse((row.cycles, row.instructions)));
+    rows.sort_by_key(|row| Reverse((row.slots, row.cycles, row.instructions)));
     rows
 }

@@ -77,7 +77,7 @@ impl Header {
             has_trailers: flags & HAS_TRAILERS != 0,
         };
         let event =
-            Event { name, unit: if is_clock { Unit::Nanoseconds } else { Unit::Count }, period, is_summed: false };
+            Event { name, unit: if is_clock { Unit::Nanoseconds } else { Unit::Count }, period, ..Event::default() };
         self.ids.extend(ids.chunks(8).filter_map(|id| Bytes(id).u64()).map(|id| (id, self.events.len())));
         self.events.push(Attributes {
             layout,

@@ -5,6 +5,7 @@ mod figures;
 mod models;
 mod names;
 mod plan;
+mod sampling;
 mod system;
 #[cfg(test)]
 mod tests;
@@ -16,9 +17,11 @@ use std::time::{Duration, Instant};
 
 use energy::Meters;
 pub use figures::{Figure, Unit};
+pub use names::usual as usual_name;
 use nix::errno::Errno;
-pub use plan::{Plan, to_sample};
+pub use plan::Plan;
 use procfs::process::Process;
+pub use sampling::to_sample;
 pub use system::System;
 pub use top_down::{Limit, limit};
 use usage::Usage;

@@ -49,7 +49,7 @@ const ALIASES: [(&str, &str); 5] = [
 ];
 
 /// The usual spelling of a portable name. Any other name stays as it is.
-pub(super) fn usual(name: &str) -> &str {
+pub fn usual(name: &str) -> &str {
     let spellings = PORTABLE.iter().map(|it| (it.0, it.0)).chain(ALIASES);
     spellings.into_iter().find(|it| it.0.eq_ignore_ascii_case(name)).map_or(name, |it| it.1)
 }

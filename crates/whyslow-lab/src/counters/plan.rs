@@ -1,8 +1,6 @@
 //! Which groups of events to open.
 
-use std::num::NonZeroU32;
-
-use whyslow_perf::{Code, Sampled};
+use whyslow_perf::Code;
 
 use super::models::{self, Model};
 use super::names;
@@ -41,43 +39,7 @@ pub struct Plan {
     pub notes: Vec<String>,
 }
 
-const NO_COUNTERS: &str = "the kernel sees no hardware counters, as in most VMs";
-
-/// A period that gives a busy thread some hundreds of samples a second. Primes stay out of step with loops.
-fn usual_period(name: &str, code: Code) -> u64 {
-    match name {
-        _ if code.is_clock() => 1_000_003,
-        "page-faults" | "minor-faults" => 101,
-        _ if code.is_software() => 1,
-        "cycles" | "instructions" | "ref-cycles" => 4_000_037,
-        _ if name.ends_with("misses") => 20_011,
-        _ => 500_009,
-    }
-}
-
-/// The groups of events to sample, for every kind of core. `NAME@N` takes a sample for every `N` of them.
-pub fn to_sample(system: &System, events: &[String], kernel: bool) -> Result<Vec<Vec<Sampled>>, String> {
-    let mut groups = Vec::new();
-    for event in events {
-        let (list, period) = event.rsplit_once('@').map_or((&**event, None), |(list, period)| (list, Some(period)));
-        let parse = |text: &str| {
-            text.trim().parse::<NonZeroU32>().map_err(|_| format!("--event {event}: expected a count after @"))
-        };
-        let period = period.map(parse).transpose()?.map(|period| u64::from(period.get()));
-        for group in Plan::new(system, &[list.into()], kernel)?.groups.into_iter().filter(|group| !group.is_pinned) {
-            if let Some(obstacle) = group.obstacle {
-                return Err(format!("cannot sample {}, because {obstacle}", group.names.join(", ")));
-            }
-            let sampled = |(name, code): (String, Code)| Sampled {
-                period: period.unwrap_or(usual_period(&name, code)),
-                name,
-                code,
-            };
-            groups.push(group.names.into_iter().zip(group.codes).map(sampled).collect());
-        }
-    }
-    Ok(groups)
-}
+pub(super) const NO_COUNTERS: &str = "the kernel sees no hardware counters, as in most VMs";
 
 impl Plan {
     /// Counts the `events`, or else the usual ones and top-down. `kernel` says whether kernel mode may be counted.

@@ -102,7 +102,7 @@ fn events_that_count_nothing_give_no_shares() {
 }
 
 /// A machine with these kinds of core, each with its type and an event that it lists.
-fn machine(cpuinfo: &str, cores: &[(&str, u32, &str)]) -> (tempfile::TempDir, System) {
+pub(super) fn machine(cpuinfo: &str, cores: &[(&str, u32, &str)]) -> (tempfile::TempDir, System) {
     let root = tempfile::tempdir().unwrap();
     let write = |path: String, text: &str| {
         fs::create_dir_all(root.path().join(&path).parent().unwrap()).unwrap();
@@ -126,7 +126,7 @@ fn machine(cpuinfo: &str, cores: &[(&str, u32, &str)]) -> (tempfile::TempDir, Sy
     (root, system)
 }
 
-fn x86(vendor: &str, family: u32, model: u32) -> String {
+pub(super) fn x86(vendor: &str, family: u32, model: u32) -> String {
     format!("vendor_id\t: {vendor}\ncpu family\t: {family}\nmodel\t\t: {model}\nmodel name\t: 7")
 }
 

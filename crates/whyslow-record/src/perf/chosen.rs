@@ -2,7 +2,7 @@
 
 use std::io;
 
-use whyslow_perf::{Counter, Event, Sampled, Spec, Stacks, Start, Target};
+use whyslow_perf::{Counter, Detail, Event, Sampled, Spec, Stacks, Start, Target};
 use whyslow_profile::{EventId, Id};
 
 use crate::{Error, Options, capabilities, machine};
@@ -21,24 +21,32 @@ pub(super) fn groups(options: &Options) -> Vec<Vec<Chosen>> {
     options.events.iter().map(|group| group.iter().map(choose).collect()).collect()
 }
 
-/// Opens a group on one CPU, each event as precise as it can be. They are otherwise `like` the timer.
-pub(super) fn open(group: &[Chosen], like: Spec, target: Target<'_>, cpu: u16) -> io::Result<Vec<Event>> {
+impl Chosen {
+    /// The event, otherwise `like` the timer.
+    pub(super) fn spec(&self, like: Spec, precision: u8) -> Spec {
+        let Sampled { code, period, detail, .. } = self.sampled;
+        let sampling = like.sampling.filter(|_| detail != Detail::Companion).map(|(_, stacks)| (period, stacks));
+        Spec { counter: Counter::Coded(code, precision), sampling, detail, ..like }
+    }
+}
+
+fn open_up_to(most: u8, group: &[Chosen], like: Spec, target: Target<'_>, cpu: u16) -> io::Result<Vec<Event>> {
     let mut events = Vec::new();
-    for Chosen { sampled: Sampled { code, period, .. }, .. } in group {
-        let open = |precision| {
-            let sampling = like.sampling.map(|(_, stacks)| (*period, stacks));
-            Event::open_with(
-                &Spec { counter: Counter::Coded(*code, precision), sampling, ..like },
-                target,
-                cpu,
-                events.first(),
-            )
-        };
-        let precise = (1..=3).rev().filter(|_| !code.is_software()).find_map(|precision| open(precision).ok());
-        let event = precise.map_or_else(|| open(0), Ok)?;
+    for chosen in group {
+        let open = |precision| Event::open_with(&chosen.spec(like, precision), target, cpu, events.first());
+        // Slots are compared with each other, so all must have the same skid.
+        let wants_precision = matches!(chosen.sampled.detail, Detail::None | Detail::Memory);
+        let precisions = (1..=most).rev().filter(|_| wants_precision && !chosen.sampled.code.is_software());
+        let event = precisions.map(open).find_map(Result::ok).map_or_else(|| open(0), Ok)?;
         events.push(event);
     }
     Ok(events)
+}
+
+/// Opens a group on one CPU, each event as precise as it can be. They are otherwise `like` the timer.
+pub(super) fn open(group: &[Chosen], like: Spec, target: Target<'_>, cpu: u16) -> io::Result<Vec<Event>> {
+    // On AMD a precise leader goes to another source of events, where the rest cannot follow.
+    open_up_to(3, group, like, target, cpu).or_else(|_| open_up_to(0, group, like, target, cpu))
 }
 
 /// Refuses an event that no CPU can sample, before the target is touched.

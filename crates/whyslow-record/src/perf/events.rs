@@ -23,8 +23,8 @@ pub(super) struct Events {
     watching: Vec<Vec<Event>>,
     fault_ids: FxHashSet<EventId>,
     chosen: Vec<Vec<Chosen>>,
-    /// The recording's event, and its period.
-    chosen_ids: FxHashMap<EventId, (whyslow_profile::EventId, u64)>,
+    /// The recording's event, its period, and the shape of its samples.
+    chosen_ids: FxHashMap<EventId, (whyslow_profile::EventId, u64, Layout)>,
 }
 
 impl Events {
@@ -51,9 +51,10 @@ impl Events {
         }
     }
 
-    /// The layouts of the samples' ring and of the tracking ring.
-    pub(super) fn layouts(&self) -> (Layout, Layout) {
-        (self.timer.layout(), self.tracking.layout())
+    /// The shape of a record from the samples' ring, or else from the tracking ring.
+    pub(super) fn layout(&self, record: &[u8], in_samples: bool) -> Layout {
+        let usual = if in_samples { &self.timer } else { &self.tracking }.layout();
+        usual.id(record).and_then(|id| self.chosen_ids.get(&EventId(id))).map_or(usual, |chosen| chosen.2)
     }
 
     pub(super) fn is_fault(&self, id: EventId) -> bool {
@@ -61,7 +62,7 @@ impl Events {
     }
 
     pub(super) fn chosen(&self, id: EventId) -> Option<(whyslow_profile::EventId, u64)> {
-        self.chosen_ids.get(&id).copied()
+        self.chosen_ids.get(&id).map(|&(event, period, _)| (event, period))
     }
 
     pub(super) fn open_files(&self) -> u64 {
@@ -95,7 +96,8 @@ impl Events {
                 };
                 for (event, chosen) in events.into_iter().zip(group) {
                     event.write_to(&rings.samples)?;
-                    self.chosen_ids.insert(event.id()?, (chosen.event, chosen.sampled.period));
+                    let layout = chosen.spec(self.timer, 0).layout();
+                    self.chosen_ids.insert(event.id()?, (chosen.event, chosen.sampled.period, layout));
                     self.sampling.push(event);
                 }
             }

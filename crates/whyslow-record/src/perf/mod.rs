@@ -235,20 +235,19 @@ impl Sampler for PerfSampler {
 
     fn look(&mut self, out: &mut Vec<Observation>) -> u64 {
         let (first, start) = (out.len(), clock::now());
-        let (sample_layout, tracking_layout) = self.events.layouts();
         let sample_bytes = self.rings.stack_bytes() + (2 << 10);
         let mut cpus = std::mem::take(&mut self.rings.cpus);
         for rings in &mut cpus {
             let cpu = rings.cpu;
-            let mut drain = |ring: &mut perf::Ring, layout: perf::Layout, in_samples| {
-                ring.drain(|bytes| match layout.decode(bytes) {
+            let mut drain = |ring: &mut perf::Ring, in_samples| {
+                ring.drain(|bytes| match self.events.layout(bytes, in_samples).decode(bytes) {
                     Ok(record) => self.observe(cpu, in_samples, record, out),
                     Err(malformed) => out.push(note(format!("Skipped: {malformed}."))),
                 })
             };
-            drain(&mut rings.tracking, tracking_layout, false);
+            drain(&mut rings.tracking, false);
             // The kernel counts what it drops, but says so only with the next sample.
-            if drain(&mut rings.samples, sample_layout, true) < sample_bytes {
+            if drain(&mut rings.samples, true) < sample_bytes {
                 out.push(Observation { time: clock::now(), task: Task::default(), what: What::LostSamples(cpu, 0) });
             }
         }

@@ -154,11 +154,12 @@ pub(super) fn describe(options: &Options, method: Method, started_unix: i64) -> 
         machine.usable_cores = Some(machine.online_cpus.into());
     }
     let timer =
-        Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(method.period), is_summed: false };
+        Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(method.period), ..Event::default() };
     let chosen = options.named_events().map(|event| Event {
         name: event.name.clone(),
         unit: if event.code.is_clock() { Unit::Nanoseconds } else { Unit::Count },
         period: Some(event.period),
+        slots: if let whyslow_perf::Detail::Slots(slots) = event.detail { Some(slots) } else { None },
         is_summed: false,
     });
     Meta {

@@ -56,7 +56,7 @@ fn synthesise(rig: &Rig, samples: u64, count: u64) -> std::io::Result<()> {
     let stacks: Vec<_> = (0..50_000).map(&mut stack).collect();
 
     let mut writer = Writer::new(BufWriter::new(File::create(rig.path("profile.whyslow"))?))?;
-    let timer = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(PERIOD), is_summed: false };
+    let timer = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds, period: Some(PERIOD), ..Event::default() };
     writer.write(&Chunk::Meta(Box::new(Meta { events: [timer].into_iter().collect(), ..Meta::default() })))?;
     for nth in 0..samples {
         let (time, cpu, stack) =

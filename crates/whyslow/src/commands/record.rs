@@ -47,7 +47,7 @@ pub struct Args {
     /// Samples per second of CPU time [default: 1000, or 250 by ptrace]
     #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=50_000))]
     rate: Option<u32>,
-    /// Sample this event too, such as cache-misses or mem:0x404040:w; NAME@N for every Nth. Repeat for more
+    /// Sample this event too, such as cache-misses, top-down, mem-loads, last-branches or mem:0x404040:w; NAME@N for every Nth. Repeat for more
     #[arg(short, long, value_name = "NAME", conflicts_with = "deep_stacks")]
     event: Vec<String>,
     /// Get whole stacks beyond 64 KB, by stopping threads briefly

@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 use serde_json::json;
-use whyslow_analyze::views::{annotate, calls, deadlocks, gc, heap, locks, stalls, threads, waits};
+use whyslow_analyze::views::{
+    annotate, blocks, branches, calls, deadlocks, gc, heap, locks, memory, stalls, threads, uarch, waits,
+};
 use whyslow_analyze::{Analysis, findings, page};
 
 /// Nobody scrolls further than this in a table.
@@ -42,6 +44,11 @@ pub const REPORTS: &[Report] = &[
     ("gc", |it| table(&gc::rows(it))),
     ("survivors", |it| table(&gc::survivors(it))),
     ("types", |it| table(&heap::by_type(it))),
+    ("uarch", |it| table(&uarch::rows(it))),
+    ("memory", |it| table(&memory::rows(it))),
+    ("cache-lines", |it| table(&memory::lines(it))),
+    ("branches", |it| table(&branches::rows(it))),
+    ("blocks", |it| table(&blocks::rows(it))),
 ];
 
 pub fn annotation(analysis: &Analysis<'_>, function: Option<&str>) -> Answer {

@@ -203,7 +203,7 @@ pub fn annotation(annotation: &Annotation, all: bool, page: &mut Page) {
         let title = format!(
             "{:>6}  {}  {} {}  ",
             units::percent(row.blame_share),
-            word(row.cause),
+            word(row.cause) + if row.basis == Some(whyslow_analyze::Certainty::Measured) { " (measured)" } else { "" },
             label(row.offset),
             row.text
         );

@@ -7,9 +7,9 @@ use super::columns::function_and_line;
 use crate::text::{Column, Kind, Page, units};
 
 /// The commands that record what the views need.
-pub const COUNTS: &str = "whyslow record --event '{cycles,instructions}'";
-pub const LOADS: &str = "perf mem record";
-pub const TRAILS: &str = "perf record -b";
+pub const COUNTS: &str = "whyslow record --event '{cycles,instructions}' --event top-down";
+pub const LOADS: &str = "whyslow record --event mem-loads";
+pub const TRAILS: &str = "whyslow record --event last-branches";
 
 fn counts<R>(title: &'static str, rows: &[R], count: impl Fn(&R) -> Option<u64>) -> Column {
     Column::new(title, Kind::Number, rows, |row| count(row).map(units::count).unwrap_or_default())
@@ -23,6 +23,10 @@ pub fn uarch(rows: &[uarch::Row], page: &mut Page) {
         Column::new("IPC", Kind::Number, rows, |row| row.ipc.map(|ipc| format!("{ipc:.2}")).unwrap_or_default()),
         Column::new("mispredicts", Kind::Number, rows, |row| percent(row.branch_miss_rate)),
         Column::new("cache misses", Kind::Number, rows, |row| percent(row.cache_miss_rate)),
+        Column::new("front end", Kind::Number, rows, |row| percent(row.frontend_bound)),
+        Column::new("bad guesses", Kind::Number, rows, |row| percent(row.bad_speculation)),
+        Column::new("back end", Kind::Number, rows, |row| percent(row.backend_bound)),
+        Column::new("retiring", Kind::Number, rows, |row| percent(row.retiring)),
         Column::new("function", Kind::Name, rows, |row| row.function.clone()),
     ]);
 }

@@ -69,15 +69,15 @@ pub enum View {
     Footprint,
     /// Pauses for garbage collection, and with --heap what survives them
     Gc,
-    /// Instructions per cycle and miss rates by function, where --event sampled them
+    /// Instructions per cycle, miss rates and pipeline slots by function, where --event sampled them
     Uarch,
-    /// Loads and stores by the cache that served them, in a file from `perf mem record`
+    /// Loads and stores by the cache that served them; needs --event mem-loads
     Memory,
     /// The cache lines that those touched, contended ones first
     CacheLines,
-    /// Taken branches and their mispredicts, in a file from `perf record -b`
+    /// Taken branches and their mispredicts; needs --event last-branches
     Branches,
-    /// Cycles for each straight run of code, in a file from `perf record -b`
+    /// Cycles for each straight run of code; needs --event last-branches, or an Intel PT trace
     Blocks,
 }
 

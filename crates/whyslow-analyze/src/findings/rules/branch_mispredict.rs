@@ -1,9 +1,9 @@
 //! The core keeps guessing a branch wrongly, and refills its pipeline after it.
 
+use crate::Cause;
 use crate::findings::case::Case;
 use crate::findings::culprits::{Culprit, Suspects};
 use crate::findings::{Finding, Kind};
-use crate::{Cause, Certainty};
 
 const LEAST_SHARE: f64 = 0.2;
 
@@ -22,15 +22,7 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
                 "usize::from(condition), a table, or hint::select_unpredictable",
             ],
         );
-        let finding = Finding::new(
-            Kind::BranchMispredict,
-            it.site,
-            it.group.share,
-            Certainty::Inferred,
-            case.account(&it, "branch"),
-            &advice,
-        );
-        Finding { subject: Some(case.holder(it.worst)), ..finding }
+        case.accuse(Kind::BranchMispredict, &it, "branch", &advice)
     };
     suspects.into_iter().map(finding).collect()
 }

@@ -1,9 +1,9 @@
 //! Threads use different bytes of one cache line at the same time, one of them writes, and the blame falls there.
 
+use crate::Sharing;
 use crate::findings::case::Case;
 use crate::findings::culprits::{Culprit, Suspects};
 use crate::findings::{Finding, Kind};
-use crate::{Certainty, Sharing};
 
 const LEAST_SHARE: f64 = 0.15;
 
@@ -18,15 +18,7 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
             "count in a local variable and store it at the end, or give each thread's data its own cache line",
             ["_Alignas(64)", "alignas(64)", "#[repr(align(64))]"],
         );
-        let finding = Finding::new(
-            Kind::FalseSharing,
-            it.site,
-            it.group.share,
-            Certainty::Inferred,
-            case.account(&it, "access"),
-            &advice,
-        );
-        Finding { subject: Some(case.holder(it.worst)), ..finding }
+        case.accuse(Kind::FalseSharing, &it, "access", &advice)
     };
     suspects.into_iter().map(finding).collect()
 }

@@ -75,15 +75,7 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
                 "keep a Vec for each type in place of one of dyn",
             ],
         );
-        let finding = Finding::new(
-            Kind::IndirectDispatch,
-            it.site,
-            it.group.share,
-            Certainty::Inferred,
-            case.account(&it, "call"),
-            &advice,
-        );
-        Finding { subject: Some(case.holder(it.worst)), ..finding }
+        case.accuse(Kind::IndirectDispatch, &it, "call", &advice)
     };
     suspects.into_iter().map(finding).chain(managed).collect()
 }

@@ -122,16 +122,9 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
     for it in case.suspects(2.0 * LEAST_SHARE, is_shared) {
         let advice =
             "give each thread its own copy and combine them now and then, or update it once for a batch of work.";
-        let evidence =
-            format!("No thread sleeps, but they take turns at one variable. {}", case.account(&it, "instruction"));
-        findings.push(Finding::new(
-            Kind::LockContention,
-            it.site,
-            it.group.share,
-            Certainty::Inferred,
-            evidence,
-            advice,
-        ));
+        let finding = case.accuse(Kind::LockContention, &it, "instruction", advice);
+        let evidence = format!("No thread sleeps, but they take turns at one variable. {}", finding.evidence);
+        findings.push(Finding { evidence, subject: None, ..finding });
     }
     findings
 }

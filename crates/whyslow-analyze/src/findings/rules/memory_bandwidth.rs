@@ -4,7 +4,7 @@
 use crate::findings::case::Case;
 use crate::findings::culprits::{Culprit, Suspects};
 use crate::findings::{Finding, Kind};
-use crate::{Cause, Certainty, Pattern, Reach};
+use crate::{Cause, Pattern, Reach};
 
 const LEAST_SHARE: f64 = 0.2;
 
@@ -36,15 +36,7 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
                 }
             },
         );
-        let finding = Finding::new(
-            Kind::MemoryBandwidth,
-            it.site,
-            it.group.share,
-            Certainty::Inferred,
-            case.account(&it, "access"),
-            &advice,
-        );
-        Finding { subject: Some(case.holder(it.worst)), ..finding }
+        case.accuse(Kind::MemoryBandwidth, &it, "access", &advice)
     };
     suspects.into_iter().map(finding).collect()
 }

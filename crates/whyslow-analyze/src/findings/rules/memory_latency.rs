@@ -5,7 +5,7 @@
 use crate::findings::case::Case;
 use crate::findings::culprits::{Culprit, Suspects};
 use crate::findings::{Finding, Kind};
-use crate::{Cause, Certainty, Pattern, Reach};
+use crate::{Cause, Pattern, Reach};
 
 const LEAST_SHARE: f64 = 0.2;
 
@@ -22,6 +22,7 @@ fn fits(culprit: &Culprit) -> bool {
         let is_large = reach
             .footprint_bytes
             .is_none_or(|bytes| reach.is_far && (bytes >= LARGE || reach.pattern == Pattern::Chased));
+        let is_large = reach.seen_to_miss().map_or(is_large, |loads| !loads.are_contended());
         reach.sharing.is_none() && !is_swept && !culprit.is_bulk && is_large
     };
     culprit.cause == Cause::CacheMiss && culprit.reach.as_ref().is_some_and(misses)
@@ -40,15 +41,7 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
             ),
             _ => String::from("make the data smaller or visit it in order; or look several items up at once, and prefetch them."),
         };
-        let finding = Finding::new(
-            Kind::MemoryLatency,
-            it.site,
-            it.group.share,
-            Certainty::Inferred,
-            case.account(&it, "access"),
-            &advice,
-        );
-        Finding { subject: Some(case.holder(it.worst)), ..finding }
+        case.accuse(Kind::MemoryLatency, &it, "access", &advice)
     };
     suspects.into_iter().map(finding).collect()
 }

@@ -13,6 +13,7 @@ mod io_wait;
 mod leak;
 mod load_imbalance;
 mod lock_contention;
+mod lost_slots;
 mod memory_bandwidth;
 mod memory_latency;
 mod oversubscription;
@@ -30,7 +31,7 @@ use super::Finding;
 use super::case::Case;
 
 /// In order: an earlier rule takes what a later one would also fit.
-pub(super) const ALL: [fn(&mut Case<'_, '_>) -> Vec<Finding>; 23] = [
+pub(super) const ALL: [fn(&mut Case<'_, '_>) -> Vec<Finding>; 24] = [
     deadlock::find,
     leak::find,
     gc_pause::find,
@@ -49,6 +50,7 @@ pub(super) const ALL: [fn(&mut Case<'_, '_>) -> Vec<Finding>; 23] = [
     memory_latency::find,
     indirect_dispatch::find,
     branch_mispredict::find,
+    lost_slots::find,
     load_imbalance::find,
     serial_section::find,
     distributed_cost::find,

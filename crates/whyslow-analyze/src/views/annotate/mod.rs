@@ -15,7 +15,7 @@ use whyslow_binary::instruction::Flow;
 use whyslow_profile::{NameId, Symbols};
 
 use crate::blame::{Blame, Listing, Tally};
-use crate::{Analysis, Cause, Reach, units};
+use crate::{Analysis, Cause, Certainty, Reach, units};
 
 /// With fewer samples than this, the order of a function's instructions is largely chance.
 const ENOUGH_SAMPLES: f64 = 100.0;
@@ -67,6 +67,8 @@ pub struct Row {
     pub callee_share: f64,
     /// Why it is slow, if it stands out and the reason is known.
     pub cause: Option<Cause>,
+    /// Whether the CPU's counters showed that cause.
+    pub basis: Option<Certainty>,
     /// The same in a sentence.
     pub explanation: Option<String>,
     /// How it moves through memory.
@@ -216,6 +218,7 @@ fn rows(analysis: &Analysis<'_>, blame: &Blame<'_>) -> Vec<Row> {
             blame_share: blame.credit[at] / blame.total,
             callee_share: tally.map_or(0.0, |tally| tally.callees.max(0.0) / blame.evidence.total),
             cause: verdict.as_ref().map(|verdict| verdict.cause),
+            basis: verdict.as_ref().map(|verdict| verdict.basis),
             explanation: verdict.map(|verdict| verdict.sentence),
             memory: is_described.then(|| blame.reach(at).cloned()).flatten(),
             targets: tally.map(|tally| targets(analysis, tally)).unwrap_or_default(),
