@@ -296,7 +296,37 @@ sharing: Sharing | null,
 /**
  * Whether it should often miss the core's own caches.
  */
-is_far: boolean, };
+is_far: boolean,
+/**
+ * Its loads, where the CPU sampled enough of them. They overrule what is estimated.
+ */
+loads: Loads | null, };
+
+export type Loads = {
+/**
+ * How many.
+ */
+samples: number,
+/**
+ * The share that the nearest cache had.
+ */
+l1_share: number,
+/**
+ * The share that the core's own caches did not have.
+ */
+far_share: number,
+/**
+ * The share that came from RAM.
+ */
+ram_share: number,
+/**
+ * The share that found the line changed by another core.
+ */
+contended_share: number,
+/**
+ * Their mean latency.
+ */
+latency_cycles: number | null, };
 
 export type Pattern = "fixed" | "strided" | "chased" | "scattered";
 
@@ -382,7 +412,7 @@ file: string | null,
  */
 line: number | null, };
 
-export type Kind = "hotspot" | "distributed-cost" | "memory-latency" | "memory-bandwidth" | "branch-mispredict" | "dependency-chain" | "indirect-dispatch" | "false-sharing" | "lock-contention" | "spin-wait" | "deadlock" | "serial-section" | "load-imbalance" | "oversubscription" | "io-wait" | "sleep-polling" | "syscall-storm" | "page-faults" | "allocation-churn" | "paging" | "leak" | "stall" | "gc-pause";
+export type Kind = "hotspot" | "distributed-cost" | "memory-latency" | "memory-bandwidth" | "branch-mispredict" | "dependency-chain" | "indirect-dispatch" | "false-sharing" | "lock-contention" | "spin-wait" | "deadlock" | "serial-section" | "load-imbalance" | "oversubscription" | "io-wait" | "sleep-polling" | "syscall-storm" | "page-faults" | "allocation-churn" | "paging" | "leak" | "stall" | "gc-pause" | "frontend-bound";
 
 export type Annotation = {
 /**
@@ -497,6 +527,10 @@ callee_share: number,
  * Why it is slow, if it stands out and the reason is known.
  */
 cause: Cause | null,
+/**
+ * Whether the CPU's counters showed that cause.
+ */
+basis: Certainty | null,
 /**
  * The same in a sentence.
  */
@@ -975,6 +1009,152 @@ file: string | null,
  * The line in it.
  */
 line: number | null, };
+
+export type MemoryRow = {
+/**
+ * `L1`, `fill-buffer`, `L2`, `L3`, `other-cache`, `RAM`, `remote-RAM` or `unknown`.
+ */
+level: string,
+/**
+ * The demangled name.
+ */
+function: string,
+/**
+ * The executable or library.
+ */
+module: string | null,
+/**
+ * The source file.
+ */
+file: string | null,
+/**
+ * The line in it.
+ */
+line: number | null,
+/**
+ * How many were sampled.
+ */
+samples: number,
+/**
+ * How many of those are stores.
+ */
+stores: number,
+/**
+ * How many found that another core had changed the line.
+ */
+contended: number,
+/**
+ * The mean latency of those that have one.
+ */
+latency_cycles: number | null,
+/**
+ * The sum of those latencies.
+ */
+total_cycles: number, };
+
+export type CacheLine = {
+/**
+ * Its first address, in hexadecimal.
+ */
+address: string,
+/**
+ * The process.
+ */
+pid: number,
+/**
+ * How many threads touched it.
+ */
+threads: number,
+/**
+ * At how many different addresses.
+ */
+offsets: number,
+/**
+ * The demangled name.
+ */
+function: string,
+/**
+ * The executable or library.
+ */
+module: string | null,
+/**
+ * The source file.
+ */
+file: string | null,
+/**
+ * The line in it.
+ */
+line: number | null,
+/**
+ * How many were sampled.
+ */
+samples: number,
+/**
+ * How many of those are stores.
+ */
+stores: number,
+/**
+ * How many found that another core had changed the line.
+ */
+contended: number,
+/**
+ * The mean latency of those that have one.
+ */
+latency_cycles: number | null,
+/**
+ * The sum of those latencies.
+ */
+total_cycles: number, };
+
+export type UarchRow = {
+/**
+ * The function.
+ */
+function: string,
+/**
+ * Its executable or library.
+ */
+module: string | null,
+/**
+ * Core cycles.
+ */
+cycles: number | null,
+/**
+ * Instructions retired.
+ */
+instructions: number | null,
+/**
+ * Instructions per cycle.
+ */
+ipc: number | null,
+/**
+ * The share of its branches that were mispredicted.
+ */
+branch_miss_rate: number | null,
+/**
+ * The share of its references to the last cache that missed.
+ */
+cache_miss_rate: number | null,
+/**
+ * The pipeline's slots while it ran.
+ */
+slots: number | null,
+/**
+ * The share of those in which no instruction had arrived.
+ */
+frontend_bound: number | null,
+/**
+ * The share whose work was thrown away.
+ */
+bad_speculation: number | null,
+/**
+ * The share that waited for data or for a free unit.
+ */
+backend_bound: number | null,
+/**
+ * The share that was of use.
+ */
+retiring: number | null, };
 
 export type Stall = {
 /**

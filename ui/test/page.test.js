@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { writeFileSync } from "node:fs";
+import { existsSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, describe, test } from "node:test";
 import { CHROMIUM, drag, Rig, ROOT, settled, show } from "./rig.js";
@@ -184,11 +184,31 @@ describe("the page", { skip: !CHROMIUM && "Chromium is not installed" }, () => {
       assert.match(await text(page), /whyslow --heap/);
       await show(page, "Calls");
       assert.match(await text(page), /--trace/);
+      await show(page, "Counters");
+      assert.match(await text(page), /--event top-down/);
       assert.deepEqual([await page.locator("img").count(), page.problems], [0, []]);
     }
     const picture = await rig.open(rig.write("odd.w", "svg"));
     assert.ok((await picture.locator("title").allTextContents()).some((title) => title.startsWith("</script><img")));
     assert.deepEqual([await picture.locator("parsererror, img").count(), picture.problems], [0, []]);
+  });
+
+  const published = join(ROOT, "../shared/formats/perf-data");
+  const skip = !existsSync(published) && "the published perf.data files are not here";
+  test("the counters' tables have the command line's rows", { skip }, async () => {
+    for (const [part, view, field, file] of [
+      ["Memory", "memory", "samples", /weight_struct/],
+      ["Branches", "branches", "count", /branch/],
+      ["Blocks", "blocks", "count", /branch/],
+    ]) {
+      const path = join(published, readdirSync(published).find((name) => file.test(name)));
+      const page = await rig.open(`${await rig.serve(path)}#view=counters`);
+      await page.getByRole("button", { name: part, exact: true }).click();
+      await settled(page);
+      const theirs = rig.report(path, "--view", view).map((row) => row[field].toLocaleString("en-US"));
+      const ours = (await table(page)).map((row) => row[0]);
+      assert.deepEqual([ours.length > 0, ours, page.problems], [true, theirs.slice(0, 100), []]);
+    }
   });
 
   test("a baseline gives a differential flame graph", async () => {

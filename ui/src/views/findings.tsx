@@ -22,6 +22,8 @@ function evidence({ run, state }: Props, finding: Finding): [string, State] {
     case "cores":
     case "threads":
       return ["See the threads", { ...there, view: "threads" }];
+    case "uarch":
+      return ["See the counters", { ...base, view: "counters" }];
     case "gc":
       return ["See the pauses", { ...base, view: "gc" }];
     case "deadlocks":

@@ -3,6 +3,7 @@ import type { JSX } from "preact";
 import type { Props } from "../parts";
 import { Calls } from "./calls";
 import { Changes } from "./changes";
+import { Counters } from "./counters";
 import { Findings } from "./findings";
 import { Flame } from "./flame";
 import { Gc } from "./gc";
@@ -33,5 +34,6 @@ export const VIEWS: View[] = [
   { id: "heap", title: "Heap", show: Heap, searches: true },
   { id: "gc", title: "GC", show: Gc, searches: true },
   { id: "calls", title: "Calls", show: Calls, searches: true },
+  { id: "counters", title: "Counters", show: Counters, searches: true },
   { id: "changes", title: "Changes", show: Changes, searches: true },
 ];
