@@ -2,8 +2,8 @@
 
 use crate::{
     Access, Calls, Clue, Collection, Frame, FrameId, HeapEntry, MemoryLevel, Meta, Module, ModuleId, Operand, Process,
-    ProcessId, Progress, Role, Sample, SourceFile, Span, StackId, Symbols, Thread, ThreadId, Tracing, Trail, Usage,
-    Wait,
+    ProcessId, Progress, Role, Runs, Sample, SourceFile, Span, StackId, Symbols, Thread, ThreadId, Tracing, Trail,
+    Usage, Wait,
 };
 
 /// An addition to a profile. It may refer only to what earlier chunks added.
@@ -57,6 +57,8 @@ pub enum Chunk {
     Trails(Vec<Trail>),
     /// More sampled loads and stores.
     Accesses(Vec<Access>),
+    /// More blocks of a processor trace.
+    Runs(Vec<Runs>),
     /// Lines of source.
     Source(Vec<SourceFile>),
     /// Nothing follows.

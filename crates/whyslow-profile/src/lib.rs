@@ -19,6 +19,7 @@ mod meta;
 mod names;
 mod operands;
 mod profile;
+mod runs;
 mod samples;
 mod spans;
 mod stacks;
@@ -44,6 +45,7 @@ pub use meta::{Cache, Event, Machine, MachineCost, Meta, Progress, Scope, Source
 pub use names::{Name, Names, Site};
 pub use operands::Operand;
 pub use profile::{Invalid, Profile};
+pub use runs::{Lap, Runs};
 pub use samples::{Basis, Sample};
 pub use spans::Span;
 pub use stacks::{StackEnd, Stacks};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     Access, Calls, Chunk, Clue, Collection, Frame, FrameId, HeapEntry, HeapFact, Id, MemoryLevel, Meta, Module,
-    ModuleId, Operand, Process, ProcessId, Progress, Role, Sample, Span, StackId, Stacks, Symbols, Table, Thread,
+    ModuleId, Operand, Process, ProcessId, Progress, Role, Runs, Sample, Span, StackId, Stacks, Symbols, Table, Thread,
     ThreadId, Tracing, Trail, Usage, Wait, WaitId,
 };
 
@@ -64,6 +64,8 @@ pub struct Profile {
     pub trails: Vec<Trail>,
     /// The loads and stores that samples were of.
     pub accesses: Vec<Access>,
+    /// The blocks of a processor trace.
+    pub runs: Vec<Runs>,
     /// Symbols, for the modules that have been symbolised.
     pub symbols: BTreeMap<ModuleId, Symbols>,
     /// Source text, by path and line.
@@ -219,6 +221,17 @@ impl Profile {
                 let known = |it: &Access| self.threads.has(it.thread) && self.stacks.has(it.stack);
                 require(all.iter().all(known), "an access has an unknown thread or stack")?;
                 self.accesses.extend(all);
+            }
+            Chunk::Runs(all) => {
+                for runs in &all {
+                    let mut places = runs.targets.iter().map(|it| it.0).chain([runs.start, runs.end]);
+                    let known = self.threads.has(runs.thread)
+                        && self.stacks.has(runs.stack)
+                        && places.all(|(_, frame)| self.frames.has(frame));
+                    require(known, "a block has an unknown thread, stack or frame")?;
+                    self.count(runs.weight())?;
+                }
+                self.runs.extend(all);
             }
             Chunk::Roles(roles) => {
                 let known = |role: &Role| match *role {

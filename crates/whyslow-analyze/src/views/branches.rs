@@ -1,10 +1,10 @@
-//! Taken branches, from the CPU's record of the last few before each sample.
+//! Taken branches, from the CPU's record of the last few before each sample, or from a processor trace.
 
 use std::cmp::Reverse;
 
 use indexmap::IndexMap;
 use serde::Serialize;
-use whyslow_profile::FrameId;
+use whyslow_profile::{FrameId, Runs};
 
 use crate::{Analysis, Place};
 
@@ -24,10 +24,30 @@ pub struct Row {
     pub to_line: Option<u32>,
     /// How often it was seen taken.
     pub count: u64,
-    /// How many of those were mispredicted.
+    /// How many of those are known to have been mispredicted.
+    #[serde(skip)]
     pub mispredicted: u64,
     /// The second over the first.
+    #[serde(skip)]
     pub mispredict_rate: f64,
+    /// Those two figures as they are to be shown.
+    #[serde(flatten)]
+    pub misses: Misses,
+}
+
+/// A branch's mispredicts. A processor trace does not tell them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Misses {
+    /// How many there were.
+    pub mispredicted: Option<u64>,
+    /// Their share of the times that it was taken.
+    pub mispredict_rate: Option<f64>,
+}
+
+/// The kept blocks of a processor trace. They are totals, so a part of the time has none.
+pub(super) fn traced<'a>(analysis: &Analysis<'a>) -> impl Iterator<Item = &'a Runs> {
+    let is_whole = analysis.query.filter.times() == (0..u64::MAX);
+    analysis.profile.runs.iter().filter(move |runs| is_whole && analysis.keeps(0, runs.thread, runs.stack))
 }
 
 pub(super) fn place(analysis: &Analysis<'_>, frame: FrameId) -> Place {
@@ -37,13 +57,18 @@ pub(super) fn place(analysis: &Analysis<'_>, frame: FrameId) -> Place {
 /// The branches, the most mispredicted first, then the most taken.
 pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
     let mut counts: IndexMap<_, (u64, u64)> = IndexMap::new();
-    for branch in analysis.trails().flatten() {
+    // A trace has every branch, so samples would count some twice.
+    let is_sampled = analysis.profile.runs.is_empty();
+    for runs in traced(analysis) {
+        runs.targets.iter().for_each(|&(target, count)| counts.entry([runs.end, target]).or_default().1 += count);
+    }
+    for branch in analysis.trails().filter(|_| is_sampled).flatten() {
         let (missed, count) = counts.entry([branch.from, branch.to]).or_default();
         (*missed, *count) = (*missed + u64::from(branch.is_missed), *count + 1);
     }
     counts.sort_by_cached_key(|_, &counts| Reverse(counts));
     let row = |([from, to], (mispredicted, count)): ([(u64, FrameId); 2], (u64, u64))| {
-        let target = place(analysis, to.1);
+        let (target, mispredict_rate) = (place(analysis, to.1), mispredicted as f64 / count as f64);
         Row {
             from: format!("{:#x}", from.0),
             to: format!("{:#x}", to.0),
@@ -52,7 +77,11 @@ pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
             to_line: target.line,
             count,
             mispredicted,
-            mispredict_rate: mispredicted as f64 / count as f64,
+            mispredict_rate,
+            misses: Misses {
+                mispredicted: is_sampled.then_some(mispredicted),
+                mispredict_rate: is_sampled.then_some(mispredict_rate),
+            },
         }
     };
     counts.into_iter().map(row).collect()

@@ -1,5 +1,6 @@
 //! What depends on x86-64.
 
+mod block;
 mod code;
 mod costs;
 mod decode;
@@ -9,6 +10,7 @@ mod probe;
 mod registers;
 mod signal;
 
+pub use block::{Block, Exit, block};
 pub(crate) use code::{
     Call, FrameSize, MAX_CALL_BYTES, call_ending, frame_size, instruction_lengths, rule_on_entry, stub_slots,
 };

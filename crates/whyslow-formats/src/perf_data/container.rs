@@ -1,6 +1,7 @@
 //! The layout of `perf.data`: a header, events' attributes, records, and features. In a pipe, all of those are records.
 
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use whyslow_binary::Bytes;
@@ -17,6 +18,7 @@ pub(super) const ATTRIBUTES: u32 = 64;
 const TRACING_DATA: u32 = 66;
 pub(super) const BUILD_ID: u32 = 67;
 pub(super) const FINISHED_ROUND: u32 = 68;
+pub(super) const TRACE_INFO: u32 = 70;
 pub(super) const TRACE: u32 = 71;
 pub(super) const EVENT_UPDATE: u32 = 78;
 pub(super) const FEATURE: u32 = 80;
@@ -27,6 +29,8 @@ pub(super) struct Container<R> {
     input: BufReader<R>,
     pub(super) position: u64,
     end: u64,
+    /// Where the file has what follows the last record, beyond its size.
+    pub(super) payload: Range<u64>,
     /// Each event's attributes, and the ids of its copies.
     pub(super) attributes: Vec<(Vec<u8>, Vec<u8>)>,
     pub(super) features: FxHashMap<u64, Vec<u8>>,
@@ -87,6 +91,7 @@ impl<R: Read + Seek> Container<R> {
             input,
             position: 0,
             end,
+            payload: 0..0,
             attributes,
             features,
             is_cut: false,
@@ -125,7 +130,7 @@ impl<R: Read + Seek> Container<R> {
             let waiting = &self.unpacked[self.used..];
             if let Some((kind, length)) = head(waiting).filter(|&(_, length)| length <= waiting.len()) {
                 waiting[..Some(length).filter(|&length| length >= 8).ok_or_else(too_short)?].clone_into(record);
-                self.used += length;
+                (self.used, self.payload) = (self.used + length, 0..0);
                 return Ok(Some(kind));
             } else if self.position >= self.end {
                 return Ok(None);
@@ -146,6 +151,8 @@ impl<R: Read + Seek> Container<R> {
             let beyond = beyond.unwrap_or(0).min(self.end);
             self.input.seek_relative(beyond as i64)?;
             self.position += length as u64 + beyond;
+            self.payload = (self.position - beyond).min(self.end)..self.position.min(self.end);
+            self.is_cut |= kind == TRACE && self.position > self.end;
             match kind {
                 PACKED => self.unpack(body.0)?,
                 PACKED_WITH_LENGTH => {

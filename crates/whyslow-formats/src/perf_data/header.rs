@@ -34,6 +34,9 @@ const SOFTWARE: [&str; 7] =
 pub(super) struct Attributes {
     pub(super) layout: Layout,
     pub(super) event: Event,
+    /// Its PMU, and what that was asked for.
+    pub(super) source: u32,
+    pub(super) config: u64,
     /// The weight of a sample that has none of its own.
     pub(super) period: u64,
     pub(super) has_switches: bool,
@@ -82,9 +85,17 @@ impl Header {
         self.events.push(Attributes {
             layout,
             event,
+            source: kind,
+            config,
             period: period.unwrap_or(1),
             has_switches: flags & HAS_SWITCHES != 0,
         });
+    }
+
+    /// The position of the event that wrote one of the kernel's records.
+    pub(super) fn event_of(&self, record: &[u8]) -> Option<usize> {
+        let id = self.events.first()?.layout.id(record);
+        Some(id.and_then(|id| self.ids.get(&id)).copied().unwrap_or(0))
     }
 
     /// Takes a record of a build id, and says how long it was.

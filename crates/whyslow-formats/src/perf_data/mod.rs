@@ -2,12 +2,17 @@
 
 mod container;
 mod header;
+mod intel_pt;
+mod shared;
 
+use std::cell::RefCell;
 use std::io::{self, Read, Seek};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use container::Container;
 use header::Header;
+use intel_pt::Trace;
+use shared::Shared;
 use whyslow_binary::{Bytes, arch};
 use whyslow_perf::{Body, Record, Sample};
 use whyslow_profile::{Chunk, Event, EventId, Id, Profile};
@@ -21,9 +26,12 @@ const MOST_EVENTS: usize = 4096;
 const MOST_WAITING: usize = 128 << 20;
 
 #[derive(Default)]
-struct Reader {
+struct Reader<'a> {
     header: Header,
     replay: Option<Replay>,
+    trace: Option<Trace<'a>>,
+    /// Whether it has said that its trace is Intel's.
+    is_intel_pt: bool,
     queue: Queue,
     batch: Vec<Observation>,
     waiting_bytes: usize,
@@ -37,7 +45,7 @@ struct Reader {
     notes: Vec<&'static str>,
 }
 
-impl Reader {
+impl<'a> Reader<'a> {
     fn note(&mut self, note: &'static str) {
         if !self.notes.contains(&note) {
             self.notes.push(note);
@@ -77,8 +85,7 @@ impl Reader {
 
     fn kernel_record(&mut self, bytes: &[u8]) -> Result<(), String> {
         let events = &self.header.events;
-        let id = events.first().ok_or("a record comes before any event")?.layout.id(bytes);
-        let nth = id.and_then(|id| self.header.ids.get(&id)).copied().unwrap_or(0);
+        let nth = self.header.event_of(bytes).ok_or("a record comes before any event")?;
         let Record { time, task, body } = events[nth].layout.decode(bytes).map_err(|error| error.to_string())?;
         let time = time.min(i64::MAX as u64);
         let what = match body {
@@ -116,13 +123,25 @@ impl Reader {
         let Some(origin) = self.first.or((settled == u64::MAX).then_some(0)) else { return };
         let settings = Settings { origin, origin_unix: 0, period: 1_000_000, ticks: Ticks::Complete, heap: false };
         let replay = self.replay.get_or_insert_with(|| Replay::of_past(settings, self.header.provenance.clone()));
-        self.queue
-            .release(std::mem::take(&mut self.batch), settled)
-            .for_each(|observation| replay.observe(observation));
+        for observation in self.queue.release(std::mem::take(&mut self.batch), settled) {
+            self.trace.iter_mut().for_each(|trace| trace.follow(replay, observation.time));
+            replay.observe(observation);
+        }
         self.waiting_bytes = 0;
     }
 
-    fn record(&mut self, kind: u32, record: &[u8]) -> Result<(), String> {
+    fn open_trace(&mut self, input: Shared<'a>, info: &[u8]) {
+        self.is_intel_pt = true;
+        match Trace::open(input, &self.header, info) {
+            Ok(trace) => {
+                self.first = self.first.into_iter().chain(trace.start()).min();
+                self.trace = Some(trace);
+            }
+            Err(note) => self.note(note),
+        }
+    }
+
+    fn record(&mut self, input: Shared<'a>, kind: u32, record: &[u8]) -> Result<(), String> {
         let mut body = Bytes(&record[8..]);
         match kind {
             container::ATTRIBUTES if self.header.events.len() < MOST_EVENTS => {
@@ -134,7 +153,12 @@ impl Reader {
             container::FEATURE => drop(body.u64().and_then(|feature| self.header.add_feature(feature, body))),
             container::BUILD_ID => drop(self.header.add_build_id(record)),
             container::EVENT_UPDATE => drop(self.header.rename(body)),
-            container::TRACE => self.note("Its processor trace is not decoded: only its samples are shown."),
+            container::TRACE_INFO if !self.is_intel_pt && Bytes(body.0).u32() == Some(intel_pt::KIND) => {
+                self.open_trace(input, Bytes::at(body.0, 8).0);
+            }
+            container::TRACE if !self.is_intel_pt => {
+                self.note("Its processor trace is not Intel PT, and is not decoded: only its samples are shown.");
+            }
             // Nothing that is still to come is older than the round before.
             container::FINISHED_ROUND => {
                 let settled = std::mem::replace(&mut self.settled, self.latest);
@@ -158,6 +182,8 @@ impl Reader {
         meta.kernel_frames = true;
         let (mut replay, has_switches) =
             (self.replay.ok_or("it has no records")?, events.iter().any(|event| event.has_switches));
+        let traced = self.trace.map(|trace| trace.finish(&mut replay)).transpose();
+        let traced = traced.map_err(|error| format!("{error}, in its processor trace"))?;
         // Without records of switches, every thread would seem to have run all the time.
         let chunks = replay
             .end(self.latest + 1, None)
@@ -172,6 +198,7 @@ impl Reader {
             .into_iter()
             .chain(notes)
             .chain(chunks)
+            .chain(traced.into_iter().flatten())
             .chain(replay.symbols(true))
             .chain([Chunk::End]);
         all.try_for_each(|chunk| profile.apply(chunk)).map(|()| profile).map_err(|invalid| invalid.to_string())
@@ -179,6 +206,8 @@ impl Reader {
 }
 
 pub(crate) fn read(input: impl Read + Seek, written: SystemTime) -> Outcome {
+    let input = RefCell::new(input);
+    let input = Shared::new(&input);
     let mut container = Container::open(input, &header::FEATURES).map_err(|error| format!("{error}, in its header"))?;
     let (mut reader, mut record) = (Reader::default(), Vec::new());
     reader.header.provenance.written = written.duration_since(UNIX_EPOCH).map_or(0, |time| time.as_nanos() as i64);
@@ -187,7 +216,7 @@ pub(crate) fn read(input: impl Read + Seek, written: SystemTime) -> Outcome {
     loop {
         let at = container.position;
         match container.next(&mut record) {
-            Ok(Some(kind)) => reader.record(kind, &record).map_err(|fault| format!("{fault}, at byte {at}"))?,
+            Ok(Some(kind)) => reader.record(input, kind, &record).map_err(|fault| format!("{fault}, at byte {at}"))?,
             Ok(None) => return reader.finish(container.is_cut.then_some(at)),
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof || container.is_cut => {
                 return reader.finish(Some(at));

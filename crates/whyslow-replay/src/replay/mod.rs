@@ -4,6 +4,7 @@ mod calls;
 mod counted;
 mod heap;
 mod managed;
+mod mapped;
 mod renew;
 mod waits;
 

@@ -55,8 +55,8 @@ pub fn branches(rows: &[branches::Row], page: &mut Page) {
     let [function, line] = function_and_line(rows, |row| &row.place);
     page.table([
         counts("taken", rows, |row| Some(row.count)),
-        counts("missed", rows, |row| Some(row.mispredicted)),
-        Column::new("", Kind::Number, rows, |row| units::percent(row.mispredict_rate)),
+        counts("missed", rows, |row| row.misses.mispredicted),
+        Column::new("", Kind::Number, rows, |row| row.misses.mispredict_rate.map(units::percent).unwrap_or_default()),
         Column::new("from", Kind::Text, rows, |row| row.from.clone()),
         Column::new("to", Kind::Text, rows, |row| row.to.clone()),
         function,
@@ -66,14 +66,27 @@ pub fn branches(rows: &[branches::Row], page: &mut Page) {
 
 pub fn blocks(rows: &[blocks::Row], page: &mut Page) {
     let [function, line] = function_and_line(rows, |row| &row.place);
+    let is_shared = rows.iter().any(|row| row.shared_cycles.or(row.first_shared_cycles).is_some());
+    let first = |row: &blocks::Row| match row.first_shared_cycles {
+        Some(cycles) => format!("≤{}", units::count(cycles)),
+        None => row.first_cycles.map(units::count).unwrap_or_default(),
+    };
+    let is_partly_timed = rows.iter().any(|row| row.cycles.is_some() && row.timed_runs < row.count);
     page.table([
         counts("runs", rows, |row| Some(row.count)),
+        counts("timed", rows, |row| Some(row.timed_runs).filter(|&runs| is_partly_timed && runs > 0)),
         counts("cycles", rows, |row| row.cycles),
         counts("least", rows, |row| row.min_cycles.map(u64::from)),
         counts("median", rows, |row| row.median_cycles.map(u64::from)),
+        Column::new("first", Kind::Number, rows, first),
+        counts("shared", rows, |row| row.shared_cycles),
         Column::new("from", Kind::Text, rows, |row| row.from.clone()),
         Column::new("to", Kind::Text, rows, |row| row.to.clone()),
         function,
         line,
     ]);
+    if is_shared {
+        page.blank();
+        page.line("`shared` and ≤ mark times that cover several blocks. A shared time is listed at the last of them.");
+    }
 }

@@ -14,6 +14,7 @@ mod jvm;
 mod lab;
 mod launch;
 mod managed;
+mod pt;
 mod rig;
 mod server;
 mod stacks;
@@ -64,6 +65,7 @@ fn main() {
         jvm::ONCE,
         lab::ONCE,
         launch::ONCE,
+        pt::ONCE,
         symbols::ONCE,
         server::ONCE,
         terminal::ONCE,
