@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use perf_event_open_sys::{bindings as sys, ioctls, perf_event_open};
 
-use crate::{Counter, Ring, Spec, Start};
+use crate::{Ring, Spec};
 
 /// Whose activity an event sees.
 #[derive(Clone, Copy, Debug)]
@@ -42,12 +42,6 @@ impl Event {
     /// Opens one that counts only while its `leader` does.
     pub fn open_with(spec: &Spec, target: Target<'_>, cpu: u16, leader: Option<&Self>) -> io::Result<Self> {
         Self::open_raw(spec.attributes(), target, cpu.into(), leader)
-    }
-
-    /// Opens an event that counts, on every CPU, in the programs that the calling thread starts from now on.
-    pub fn count_children(counter: Counter) -> io::Result<Self> {
-        let spec = Spec { inherit: true, start: Start::OnExec, ..Spec::new(counter) };
-        Self::open_raw(spec.attributes(), Target::Caller, -1, None)
     }
 
     pub(crate) fn open_raw(

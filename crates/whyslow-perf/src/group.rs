@@ -42,7 +42,8 @@ pub struct Counting {
 impl Counting {
     fn attributes(self, code: Code, leads: bool) -> perf_event_attr {
         let times = sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING;
-        let mut attr = perf_event_attr { read_format: (times | sys::PERF_FORMAT_GROUP).into(), ..code.attributes() };
+        let read_format = (times | if leads { sys::PERF_FORMAT_GROUP } else { 0 }).into();
+        let mut attr = perf_event_attr { read_format, ..code.attributes() };
         attr.set_inherit(1);
         attr.set_disabled(leads.into());
         attr.set_pinned((leads && self.is_pinned).into());
@@ -60,9 +61,19 @@ pub struct Group(Vec<Event>);
 impl Group {
     /// Counts in a thread, and in the threads and processes that it goes on to start.
     pub fn open(codes: &[Code], tid: u32, counting: Counting) -> io::Result<Self> {
+        Self::open_with(codes, tid, counting, |_| {})
+    }
+
+    pub(crate) fn open_with(
+        codes: &[Code],
+        tid: u32,
+        counting: Counting,
+        adjust: fn(&mut perf_event_attr),
+    ) -> io::Result<Self> {
         let mut events = Vec::new();
         for &code in codes {
-            let attributes = counting.attributes(code, events.is_empty());
+            let mut attributes = counting.attributes(code, events.is_empty());
+            adjust(&mut attributes);
             events.push(Event::open_raw(attributes, Target::Thread(tid), -1, events.first())?);
         }
         let leader = events.first().ok_or(io::ErrorKind::InvalidInput)?;
@@ -70,6 +81,18 @@ impl Group {
             leader.enable()?;
         }
         Ok(Self(events))
+    }
+
+    /// Counts one event from now on, whatever runs on a CPU.
+    pub fn of_cpu(code: Code, cpu: u16) -> io::Result<Self> {
+        let mut attributes = Counting { start: Start::Now, kernel: true, is_pinned: false }.attributes(code, true);
+        attributes.set_inherit(0);
+        attributes.set_disabled(0);
+        Ok(Self(vec![Event::open_raw(attributes, Target::Everything, cpu.into(), None)?]))
+    }
+
+    pub(crate) fn events(&self) -> &[Event] {
+        &self.0
     }
 
     /// All that it has counted. Fails if it is pinned and lost its counters.
@@ -94,6 +117,6 @@ mod tests {
             let attr = counting.attributes(Code::new(Code::RAW, 0x400), leads);
             [attr.pinned(), attr.disabled(), attr.enable_on_exec(), attr.exclude_kernel(), attr.read_format]
         };
-        assert_eq!([flags(true), flags(false)], [[1, 1, 1, 1, 0b1011], [0, 0, 0, 1, 0b1011]]);
+        assert_eq!([flags(true), flags(false)], [[1, 1, 1, 1, 0b1011], [0, 0, 0, 1, 0b11]]);
     }
 }

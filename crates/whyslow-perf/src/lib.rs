@@ -5,6 +5,7 @@
 mod code;
 mod event;
 mod group;
+mod heirs;
 mod record;
 mod ring;
 mod sample;
@@ -13,6 +14,7 @@ mod spec;
 pub use code::{Code, Sampled};
 pub use event::{Event, EventId, Target};
 pub use group::{Counting, Group, Tally};
+pub use heirs::{Heirs, Lineage};
 pub use record::{Body, FileKey, Layout, Malformed, Mapping, Record, Task};
 pub use ring::Ring;
 pub use sample::{Branch, Extras, Sample};

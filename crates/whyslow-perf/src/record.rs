@@ -101,6 +101,10 @@ pub struct Layout {
 pub(crate) struct Fields<'a>(&'a [u8]);
 
 impl<'a> Fields<'a> {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
     pub(crate) fn bytes(&mut self, count: u64) -> Result<&'a [u8], Malformed> {
         self.0.split_off(..count as usize).ok_or(Malformed)
     }

@@ -52,7 +52,10 @@ fn main() -> ExitCode {
             outcome => outcome.map(drop),
         },
         Command::Export(args) => commands::export::run(&args),
-        Command::Doctor(args) => commands::doctor::run(&args),
+        Command::Doctor(args) => match commands::doctor::run(&args) {
+            Ok(false) => return GATE_FAILED.into(),
+            outcome => outcome.map(drop),
+        },
     };
     if result.is_err_and(|error| complain(&error)) { FAILED.into() } else { ExitCode::SUCCESS }
 }

@@ -1,6 +1,5 @@
 //! Times commands against each other, in rounds that run each once in a random order.
 
-mod counters;
 mod process;
 
 use std::path::PathBuf;
@@ -9,6 +8,9 @@ use std::time::{Duration, Instant};
 use process::Launcher;
 pub use process::{Failure, Run, needs_shell, words};
 use whyslow_stats::{Comparison, Paired};
+
+use crate::counters::Figure;
+use crate::counters::turns::Sum;
 
 /// Fewer pairs can never give a verdict.
 pub const LEAST_RUNS: usize = 7;
@@ -73,6 +75,8 @@ pub struct Series {
     pub runs: Vec<Run>,
     /// The most resident memory that any one process of any run had.
     pub peak_rss_bytes: Option<u64>,
+    /// What `stat` would show for a mean run, with the CPU's events in user mode only.
+    pub figures: Vec<Figure>,
     /// Its wall time against the first job's. `None` for that one.
     pub comparison: Option<Comparison>,
 }
@@ -82,6 +86,8 @@ pub struct Series {
 pub struct Outcome {
     /// The results so far, in the order of the jobs.
     pub series: Vec<Series>,
+    /// What a reader of the figures should know.
+    pub notes: Vec<String>,
     /// What ended it early, if anything did.
     pub failure: Option<Failure>,
 }
@@ -98,11 +104,26 @@ struct Trial<'a> {
     plan: &'a Plan,
     series: Vec<Series>,
     pairs: Vec<Paired>,
+    notes: Vec<String>,
 }
 
 impl Trial<'_> {
-    fn rounds(&mut self, progress: &mut Observer<'_>) -> Result<(), Failure> {
-        let (jobs, plan, mut launcher) = (self.jobs, self.plan, Launcher::new(self.plan)?);
+    fn run(&mut self, progress: &mut Observer<'_>) -> Result<(), Failure> {
+        let mut launcher = Launcher::new(self.plan)?;
+        let mut sums = vec![launcher.turns.nothing(); self.jobs.len()];
+        let ending = self.rounds(&mut launcher, &mut sums, progress);
+        self.series.iter_mut().zip(&sums).for_each(|(series, sum)| series.figures = launcher.turns.figures(sum));
+        self.notes = launcher.turns.notes().into();
+        ending
+    }
+
+    fn rounds(
+        &mut self,
+        launcher: &mut Launcher<'_>,
+        sums: &mut [Sum],
+        progress: &mut Observer<'_>,
+    ) -> Result<(), Failure> {
+        let (jobs, plan) = (self.jobs, self.plan);
         jobs.iter().try_for_each(|job| launcher.aside(job, &job.setup))?;
         let (start, mut order) = (Instant::now(), Vec::from_iter(0..jobs.len()));
         for round in 0.. {
@@ -110,8 +131,9 @@ impl Trial<'_> {
             let mut runs = vec![Run::default(); jobs.len()];
             for &which in &order {
                 launcher.aside(&jobs[which], &jobs[which].prepare)?;
-                let (run, peak) = launcher.time(&jobs[which], round == 0, round + 1)?;
-                (runs[which], self.series[which].peak_rss_bytes) = (run, self.series[which].peak_rss_bytes.max(peak));
+                let (timed, series) = (launcher.time(&jobs[which], round == 0, round + 1)?, &mut self.series[which]);
+                (runs[which], series.peak_rss_bytes) = (timed.run, series.peak_rss_bytes.max(timed.peak_rss_bytes));
+                timed.counted.into_iter().for_each(|counted| sums[which].add(counted));
             }
             if round >= plan.warmup {
                 self.pairs.iter_mut().zip(&runs[1..]).for_each(|(pairs, run)| pairs.push(runs[0].wall_ns, run.wall_ns));
@@ -136,10 +158,10 @@ impl Trial<'_> {
 /// Times `jobs`, of which there is at least one.
 pub fn run(jobs: &[Job], plan: &Plan, progress: &mut Observer<'_>) -> Outcome {
     let (series, pairs) = (vec![Series::default(); jobs.len()], vec![Paired::new(jobs.len() - 1); jobs.len() - 1]);
-    let mut trial = Trial { jobs, plan, series, pairs };
-    let timed = trial.rounds(progress);
+    let mut trial = Trial { jobs, plan, series, pairs, notes: Vec::new() };
+    let timed = trial.run(progress);
     let cleaned =
         Launcher::new(plan).and_then(|mut launcher| jobs.iter().try_for_each(|job| launcher.aside(job, &job.cleanup)));
     trial.series[1..].iter_mut().zip(&trial.pairs).for_each(|(series, pairs)| series.comparison = pairs.finish());
-    Outcome { series: trial.series, failure: timed.and(cleaned).err() }
+    Outcome { series: trial.series, notes: trial.notes, failure: timed.and(cleaned).err() }
 }

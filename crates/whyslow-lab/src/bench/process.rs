@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Instant;
 
-use super::counters::Counters;
 use super::{Job, Plan};
+use crate::counters::turns::{Counted, Turns};
 
 /// Of a failed command's errors, this many bytes from the end are shown.
 const OUTPUT_BYTES: u64 = 4000;
@@ -29,10 +29,13 @@ pub struct Run {
     pub user_ns: f64,
     /// The same in the kernel.
     pub system_ns: f64,
-    /// Instructions and cycles outside the kernel, where the CPU counts them.
-    pub work: Option<[u64; 2]>,
-    /// The energy that the CPU packages used meanwhile, for any purpose, where that can be read.
-    pub joules: Option<f64>,
+}
+
+pub(super) struct Timed {
+    pub run: Run,
+    pub peak_rss_bytes: Option<u64>,
+    /// Nothing for a run that does not count.
+    pub counted: Option<Counted>,
 }
 
 /// Why benchmarking stopped.
@@ -89,7 +92,7 @@ fn wait(pid: u32) -> io::Result<(ExitStatus, libc::rusage)> {
 pub(super) struct Launcher<'a> {
     plan: &'a Plan,
     errors: File,
-    counters: Counters,
+    pub turns: Turns,
     commands: HashMap<(String, Option<PathBuf>, bool), Command>,
 }
 
@@ -97,7 +100,9 @@ impl<'a> Launcher<'a> {
     pub(super) fn new(plan: &'a Plan) -> Result<Self, Failure> {
         let errors = nix::sys::memfd::memfd_create("errors", nix::sys::memfd::MFdFlags::MFD_CLOEXEC);
         let errors = errors.map_err(|error| Failure::Start("anything".into(), error.into()))?.into();
-        Ok(Self { plan, errors, counters: Counters::open(), commands: HashMap::new() })
+        let turns =
+            Turns::usual(plan.least_runs).map_err(|why| Failure::Start("anything".into(), io::Error::other(why)))?;
+        Ok(Self { plan, errors, turns, commands: HashMap::new() })
     }
 
     fn command(&self, text: &str, directory: Option<&Path>, forks: bool) -> io::Result<Command> {
@@ -122,22 +127,25 @@ impl<'a> Launcher<'a> {
         Ok(command)
     }
 
-    fn launch(&mut self, text: &str, job: &Job, forks: bool) -> io::Result<(ExitStatus, Run, u64)> {
+    fn launch(&mut self, text: &str, job: &Job, forks: bool, round: Option<usize>) -> io::Result<(ExitStatus, Timed)> {
         let key = (text.to_owned(), job.directory.clone(), forks);
         let mut command =
             self.commands.remove(&key).map_or_else(|| self.command(text, job.directory.as_deref(), forks), Ok)?;
         if self.errors.stream_position()? > 0 {
             self.errors.set_len(0).and_then(|()| self.errors.rewind())?;
         }
-        let before = self.counters.read();
+        let turn = round.map(|round| self.turns.begin(round));
         let start = Instant::now();
         let (status, usage) = wait(command.spawn()?.id())?;
-        let wall_ns = start.elapsed().as_nanos() as f64;
-        let (work, joules) = self.counters.since(&before);
-        self.commands.insert(key, command);
+        let elapsed = start.elapsed();
         let nanos = |time: libc::timeval| time.tv_sec as f64 * 1e9 + time.tv_usec as f64 * 1e3;
-        let run = Run { wall_ns, user_ns: nanos(usage.ru_utime), system_ns: nanos(usage.ru_stime), work, joules };
-        Ok((status, run, usage.ru_maxrss as u64 * 1024))
+        let (user_ns, system_ns) = (nanos(usage.ru_utime), nanos(usage.ru_stime));
+        let (faults, switches) = (usage.ru_minflt + usage.ru_majflt, usage.ru_nvcsw + usage.ru_nivcsw);
+        let used = [(user_ns + system_ns) as u64, faults as u64, switches as u64];
+        let counted = turn.map(|turn| self.turns.end(turn, used, elapsed));
+        self.commands.insert(key, command);
+        let run = Run { wall_ns: elapsed.as_nanos() as f64, user_ns, system_ns };
+        Ok((status, Timed { run, peak_rss_bytes: Some(usage.ru_maxrss as u64 * 1024), counted }))
     }
 
     fn failure(&mut self, command: &str, run: Option<usize>, status: ExitStatus) -> Failure {
@@ -155,16 +163,18 @@ impl<'a> Launcher<'a> {
     /// Runs one of a job's untimed commands, if it has that one.
     pub(super) fn aside(&mut self, job: &Job, command: &Option<String>) -> Result<(), Failure> {
         let Some(text) = command else { return Ok(()) };
-        let (status, ..) = self.launch(text, job, false).map_err(|error| Failure::Start(text.clone(), error))?;
+        let (status, ..) = self.launch(text, job, false, None).map_err(|error| Failure::Start(text.clone(), error))?;
         if status.success() { Ok(()) } else { Err(self.failure(text, None, status)) }
     }
 
     /// Times a command, and gives its peak memory too if that is known.
     ///
     /// The quick way to start a child counts our own peak as the child's, so a smaller one is seen only with `forks`.
-    pub(super) fn time(&mut self, job: &Job, forks: bool, nth: usize) -> Result<(Run, Option<u64>), Failure> {
+    pub(super) fn time(&mut self, job: &Job, forks: bool, nth: usize) -> Result<Timed, Failure> {
         let text = job.command.as_str();
-        let (status, run, peak) = self.launch(text, job, forks).map_err(|error| Failure::Start(text.into(), error))?;
+        let round = nth.checked_sub(self.plan.warmup.saturating_add(1));
+        let (status, timed) =
+            self.launch(text, job, forks, round).map_err(|error| Failure::Start(text.into(), error))?;
         if !status.success() && !self.plan.ignores_failure {
             return Err(self.failure(text, Some(nth), status));
         }
@@ -173,6 +183,6 @@ impl<'a> Launcher<'a> {
                 .map_or(0, |it| it.max_rss() as u64 * 1024)
         };
         // The kernel's counts are kept for each CPU, and only roughly summed.
-        Ok((run, (forks || peak > ours() + (2 << 20)).then_some(peak)))
+        Ok(Timed { peak_rss_bytes: timed.peak_rss_bytes.filter(|&peak| forks || peak > ours() + (2 << 20)), ..timed })
     }
 }

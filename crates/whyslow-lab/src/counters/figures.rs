@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use whyslow_perf::Tally;
 
+use super::energy::Energy;
 use super::plan::{Plan, Planned};
 use super::usage::{self, Usage};
 use super::{Reading, top_down};
@@ -71,6 +72,10 @@ const RATIOS: [(&str, Unit, &str, &str); 8] = [
     ("dTLB-miss-rate", Unit::Share, "dTLB-load-misses", "dTLB-loads"),
 ];
 
+/// No code runs without these. A hypervisor may let them open, and count nothing.
+const UNAVOIDABLE: [&str; 5] = ["cycles", "ref-cycles", "instructions", "branches", "L1-dcache-loads"];
+const STOOD_STILL: &str = "its counter did not advance while the program ran";
+
 /// A group's tally, and the share of the time that it covers. Time on another kind of core is not time missed.
 fn coverage<'a>(plan: &Plan, readings: &'a [Reading], nth: usize) -> Result<(&'a Tally, f64), String> {
     let is_clock = |group: &Planned| group.is_pinned && group.core == plan.groups[nth].core;
@@ -107,6 +112,27 @@ fn slots(plan: &Plan, readings: &[Reading], core: usize) -> Result<Vec<Figure>, 
     Ok(shares.map_err(|why| failure.unwrap_or(why.into()))?.into_iter().map(figure).collect())
 }
 
+fn rates(plan: &Plan, readings: &[Reading], nth: usize) -> Vec<Figure> {
+    let Some(rates) = plan.groups[nth].rates else { return Vec::new() };
+    let rate = |member: usize| match coverage(plan, readings, nth)? {
+        (Tally { running: 0, .. }, _) => Err("nothing ran".into()),
+        (Tally { counts, .. }, _) if counts[0] == 0 || counts[1..].iter().all(|&it| it == 0) => Err(STOOD_STILL.into()),
+        (Tally { counts, .. }, share) => Ok((counts[member] as f64 * rates.per / counts[0] as f64, share)),
+    };
+    rates.events.iter().zip(1..).map(|((name, _), member)| Figure::new(name, rates.unit, rate(member))).collect()
+}
+
+/// Takes back each 0 that cannot be true, and those in its group.
+fn doubt_zeros<'a>(plan: &'a Plan, readings: &[Reading], counts: &mut IndexMap<&'a str, Estimate>) {
+    for (group, reading) in plan.groups.iter().zip(readings).filter(|(group, _)| !group.is_model) {
+        let names = group.names.iter().map(String::as_str);
+        let zeros = Vec::from_iter(names.filter(|name| matches!(counts[name], Ok((0.0, _)))));
+        if reading.as_ref().is_ok_and(|it| it.running > 0) && zeros.iter().any(|name| UNAVOIDABLE.contains(name)) {
+            counts.extend(zeros.into_iter().map(|name| (name, Err(STOOD_STILL.into()))));
+        }
+    }
+}
+
 pub(super) fn of(plan: &Plan, readings: &[Reading], usage: Option<Usage>, elapsed: Duration) -> Vec<Figure> {
     let mut counts: IndexMap<&str, Estimate> = [("duration_time", Ok((elapsed.as_nanos() as f64, 1.0)))].into();
     for (nth, group) in plan.groups.iter().enumerate().filter(|(_, group)| !group.is_model) {
@@ -118,6 +144,7 @@ pub(super) fn of(plan: &Plan, readings: &[Reading], usage: Option<Usage>, elapse
             });
         }
     }
+    doubt_zeros(plan, readings, &mut counts);
     for (name, used) in usage::NAMES.into_iter().zip(usage.into_iter().flatten()) {
         if let Some(count @ Err(_)) = counts.get_mut(name) {
             *count = Ok((used as f64, 1.0));
@@ -135,6 +162,7 @@ pub(super) fn of(plan: &Plan, readings: &[Reading], usage: Option<Usage>, elapse
         });
         figures.push(Figure::new(name, unit, ratio));
     }
+    figures.extend((0..plan.groups.len()).flat_map(|nth| rates(plan, readings, nth)));
     for (nth, core) in plan.cores.iter().enumerate().filter(|_| plan.has_top_down) {
         let unknown =
             |why: String| top_down::names().map(|name| Figure::new(name, Unit::Slots, Err(why.clone()))).into();
@@ -145,10 +173,29 @@ pub(super) fn of(plan: &Plan, readings: &[Reading], usage: Option<Usage>, elapse
     figures
 }
 
-pub(super) fn energy(joules: Option<f64>, elapsed: Duration) -> [Figure; 2] {
-    let why = "no RAPL meter in /sys/class/powercap can be read. VMs have none, and elsewhere it needs root";
-    let figure = |name, unit, divisor: f64| {
-        Figure::new(name, unit, joules.filter(|&it| it > 0.0).map(|it| (it / divisor, 1.0)).ok_or(why.into()))
-    };
+pub(super) fn energy(joules: Energy, elapsed: Duration) -> [Figure; 2] {
+    let still = "the RAPL meter did not advance, as in a VM or within a millisecond";
+    let joules = joules.and_then(|joules| if joules > 0.0 { Ok(joules) } else { Err(still.into()) });
+    let figure = |name, unit, divisor: f64| Figure::new(name, unit, joules.clone().map(|it| (it / divisor, 1.0)));
     [figure("energy-pkg", Unit::Joules, 1.0), figure("power-pkg", Unit::Watts, elapsed.as_secs_f64())]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::system::{Pmu, System};
+    use super::*;
+
+    #[test]
+    fn a_counter_that_stands_still_while_code_runs_is_not_a_zero() {
+        let pmus = vec![Pmu { name: "cpu".into(), source: 4, directory: "/nonexistent".into() }];
+        let system = System { root: "/nonexistent".into(), cpu: None, pmus };
+        let plan = Plan::new(&system, &["{branches,branch-misses}".into()], true).unwrap();
+        let values = |time, counts: [u64; 2]| {
+            let readings = [Ok(Tally { enabled: time, running: time, counts: counts.into() })];
+            Vec::from_iter(of(&plan, &readings, None, Duration::ZERO)[1..].iter().map(|figure| figure.value))
+        };
+        assert_eq!(values(9, [0, 0]), [None; 3]);
+        assert_eq!(values(9, [5, 0]), [Some(5.0), Some(0.0), Some(0.0)]);
+        assert_eq!(values(0, [0, 0]), [Some(0.0), Some(0.0), None]);
+    }
 }

@@ -1,31 +1,39 @@
 //! Counting a program's events: the CPU's where it shows them, and the kernel's everywhere.
 
-pub(crate) mod energy;
+mod energy;
+mod family;
 mod figures;
 mod models;
 mod names;
 mod plan;
+mod rates;
+mod self_test;
 mod system;
 #[cfg(test)]
 mod tests;
 mod top_down;
+pub(crate) mod turns;
 mod usage;
 
 use std::io;
 use std::time::{Duration, Instant};
 
-use energy::Meters;
+use energy::{Energy, Meters};
+use family::Family;
 pub use figures::{Figure, Unit};
 use nix::errno::Errno;
 pub use plan::{Plan, to_sample};
 use procfs::process::Process;
+pub use self_test::{Check, Verdict, self_test};
 pub use system::System;
 pub use top_down::{Limit, limit};
 use usage::Usage;
 use whyslow_perf::{Counting, Group, Start, Tally};
 
-/// Intel's slot fractions lose precision, and energy wraps round, unless `Counters::glance` is called this often.
-pub const GLANCE: Duration = Duration::from_secs(1);
+/// Intel's slot fractions lose precision, and energy wraps round, unless they are read this often.
+const GLANCE: Duration = Duration::from_secs(1);
+/// The reports of threads that end are collected this often.
+const COLLECTION: Duration = Duration::from_millis(5);
 
 /// What one group counted, or why that is not known.
 type Reading = Result<Tally, String>;
@@ -39,6 +47,10 @@ fn refusal(error: &io::Error) -> String {
     }
 }
 
+fn read(group: &Result<Group, String>) -> Reading {
+    group.as_ref()?.read().map_err(|_| "its counters were taken".into())
+}
+
 /// One thread's groups, in the order of the plan.
 struct Watched {
     tid: u32,
@@ -49,16 +61,22 @@ struct Watched {
 
 impl Watched {
     /// Nothing if the thread has ended.
-    fn open(plan: &Plan, tid: u32, name: String, start: Start) -> Option<Self> {
+    fn open(plan: &Plan, tid: u32, name: String, start: Start, mut family: Option<&mut Family>) -> Option<Self> {
         let mut groups = Vec::new();
         for planned in &plan.groups {
             let counting = Counting { start, kernel: plan.kernel, is_pinned: planned.is_pinned };
-            groups.push(match (&planned.obstacle, &planned.codes) {
-                (Some(obstacle), _) => Err(obstacle.clone()),
-                (None, codes) => match Group::open(codes, tid, counting) {
-                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return None,
-                    opened => opened.map_err(|error| refusal(&error)),
-                },
+            if let Some(obstacle) = &planned.obstacle {
+                family.iter_mut().for_each(|family| family.skip(obstacle));
+                groups.push(Err(obstacle.clone()));
+                continue;
+            }
+            let opened = match &mut family {
+                Some(family) => family.add(&planned.codes, counting),
+                None => Group::open(&planned.codes, tid, counting),
+            };
+            groups.push(match opened {
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return None,
+                opened => opened.map_err(|error| refusal(&error)),
             });
         }
         let zero = |planned: &plan::Planned| Ok(Tally { counts: vec![0; planned.codes.len()], ..Tally::default() });
@@ -66,7 +84,6 @@ impl Watched {
     }
 
     fn read(&self) -> Vec<Reading> {
-        let read = |group: &Result<Group, String>| group.as_ref()?.read().map_err(|_| "its counters were taken".into());
         self.groups.iter().map(read).collect()
     }
 
@@ -95,21 +112,30 @@ pub struct Counters {
     threads: Vec<Watched>,
     usage: usage::Source,
     meters: Meters,
-    energy: Option<Vec<u64>>,
-    joules: Option<f64>,
+    joules: Energy,
+    family: Option<Family>,
+    glanced: Instant,
     since: Instant,
 }
 
 impl Counters {
     fn new(plan: Plan, threads: Vec<Watched>, usage: usage::Source) -> Self {
-        let meters = Meters::open(energy::POWERCAP.as_ref());
-        Self { plan, threads, usage, energy: meters.read(), meters, joules: Some(0.0), since: Instant::now() }
+        let (meters, now) = (Meters::open(&System::at("/".as_ref())), Instant::now());
+        Self { plan, threads, usage, meters, joules: Ok(0.0), family: None, glanced: now, since: now }
     }
 
-    /// For a child that has yet to call `exec`.
-    pub fn of_child(plan: Plan, pid: u32) -> Self {
-        let threads = Vec::from_iter(Watched::open(&plan, pid, String::new(), Start::OnExec));
-        Self::new(plan, threads, usage::Source::children())
+    /// For a child that has yet to call `exec`. If it is wanted `by_thread` and that cannot be, a note says so.
+    pub fn of_child(mut plan: Plan, pid: u32, by_thread: bool) -> Self {
+        let follow = || {
+            let cpus = system::cpus_in("/sys/devices/system/cpu/online".as_ref()).ok_or("the CPUs are not listed")?;
+            Family::open(pid, &cpus).map_err(|error| refusal(&error))
+        };
+        let mut family = by_thread.then(follow).transpose().unwrap_or_else(|why: String| {
+            plan.notes.push(format!("There are no figures by thread, because {why}. With --pid there are some."));
+            None
+        });
+        let threads = Vec::from_iter(Watched::open(&plan, pid, String::new(), Start::OnExec, family.as_mut()));
+        Self { family: family.filter(|_| !threads.is_empty()), ..Self::new(plan, threads, usage::Source::children()) }
     }
 
     /// For every thread of a running process.
@@ -117,20 +143,31 @@ impl Counters {
         let process = Process::new(pid as i32)?;
         // Listed first: a thread that starts meanwhile may inherit counters, and must not get a second set.
         let listed = Vec::from_iter(process.tasks()?.flatten().filter_map(|task| task.stat().ok()));
-        let open = |stat: procfs::process::Stat| Watched::open(&plan, stat.pid as u32, stat.comm, Start::Now);
+        let open = |stat: procfs::process::Stat| Watched::open(&plan, stat.pid as u32, stat.comm, Start::Now, None);
         let threads = listed.into_iter().filter_map(open).collect();
         Ok(Self::new(plan, threads, usage::Source::process(process)))
     }
 
-    fn read_energy(&mut self) {
-        let before = std::mem::replace(&mut self.energy, self.meters.read());
-        let used = before.zip(self.energy.as_ref()).map(|(before, now)| self.meters.joules(&before, now));
-        self.joules = self.joules.zip(used).map(|(sum, more)| sum + more);
+    /// What a reader of the figures should know.
+    pub fn notes(&self) -> &[String] {
+        &self.plan.notes
+    }
+
+    /// How often `glance` must be called.
+    pub fn patience(&self) -> Duration {
+        if self.family.is_some() { COLLECTION } else { GLANCE }
     }
 
     /// Reads what must be read often.
     pub fn glance(&mut self) {
-        self.read_energy();
+        if let Some(family) = &mut self.family {
+            family.collect();
+            if self.glanced.elapsed() < GLANCE {
+                return;
+            }
+        }
+        self.glanced = Instant::now();
+        self.joules = energy::add(&self.joules, self.meters.take());
         self.usage.glance();
         if self.plan.cores.iter().any(|core| core.model.is_ok()) {
             self.threads.iter().for_each(|thread| drop(thread.read()));
@@ -140,20 +177,25 @@ impl Counters {
     /// What was counted since the last call, in all and perhaps by thread. `is_whole` if that is a child's whole life.
     pub fn take(&mut self, by_thread: bool, is_whole: bool) -> Vec<Sheet> {
         let elapsed = std::mem::replace(&mut self.since, Instant::now()).elapsed();
+        self.family.iter_mut().for_each(Family::collect);
         let readings = Vec::from_iter(self.threads.iter_mut().map(Watched::take));
-        self.read_energy();
+        let joules = energy::add(&std::mem::replace(&mut self.joules, Ok(0.0)), self.meters.take());
         let (usage, each) = self.usage.take(is_whole);
         let all = readings.iter().cloned().reduce(|sum, more| combine(&sum, &more, u64::saturating_add));
         let all = all.unwrap_or_else(|| vec![Err("the program had ended".into()); self.plan.groups.len()]);
         let mut figures = figures::of(&self.plan, &all, usage, elapsed);
-        let energy = figures::energy(self.joules.replace(0.0), elapsed);
+        let energy = figures::energy(joules, elapsed);
         figures.extend(energy.into_iter().filter(|_| self.plan.has_top_down));
 
         let mut sheets = vec![Sheet { thread: None, figures }];
-        for (thread, readings) in self.threads.iter().zip(&readings).filter(|_| by_thread) {
-            let usage: Option<Usage> = each.get(&thread.tid).copied();
-            let figures = figures::of(&self.plan, readings, usage, elapsed);
-            sheets.push(Sheet { thread: Some((thread.tid, thread.name.clone())), figures });
+        let threads = match &mut self.family {
+            Some(family) => family.divide(&all),
+            None if matches!(self.usage, usage::Source::Children(_)) => Vec::new(),
+            None => self.threads.iter().map(|thread| (thread.tid, thread.name.clone())).zip(readings).collect(),
+        };
+        for (thread, readings) in threads.into_iter().filter(|_| by_thread) {
+            let usage: Option<Usage> = each.get(&thread.0).copied();
+            sheets.push(Sheet { thread: Some(thread), figures: figures::of(&self.plan, &readings, usage, elapsed) });
         }
         sheets
     }

@@ -6,6 +6,7 @@ use whyslow_perf::{Code, Sampled};
 
 use super::models::{self, Model};
 use super::names;
+use super::rates::{self, Rates};
 use super::system::{Pmu, System};
 
 /// The terms of a ratio share a group.
@@ -20,6 +21,8 @@ pub(super) struct Planned {
     pub core: Option<usize>,
     /// Whether its events are the terms of a model's formulas, and not shown.
     pub is_model: bool,
+    /// The rates that it is for, if it has no names of its own.
+    pub rates: Option<&'static Rates>,
     /// On a hybrid CPU each kind of core has one such group, whose running time is the time spent on that kind.
     pub is_pinned: bool,
     /// Why it is not worth opening.
@@ -101,6 +104,11 @@ impl Plan {
             plan.add(system, names)?;
         }
         for (nth, pmu) in system.cores().enumerate().filter(|_| has_top_down) {
+            for rates in rates::find(system) {
+                let events = [rates.leader].into_iter().chain(rates.events.iter().map(|it| it.1));
+                let codes = events.map(|config| Code::new(pmu.source, config)).collect();
+                plan.groups.push(Planned { codes, core: Some(nth), rates: Some(rates), ..Planned::default() });
+            }
             let Ok(model) = plan.cores[nth].model else { continue };
             for events in model.groups {
                 let events = || [&model.leader].into_iter().chain(*events);

@@ -13,6 +13,16 @@ pub(super) fn number_in(path: &Path) -> Option<u64> {
     number(&fs::read_to_string(path).ok()?)
 }
 
+/// The CPUs in a list such as `0-3,8`, if there are any.
+pub(super) fn cpus_in(path: &Path) -> Option<Vec<u16>> {
+    let mut cpus = Vec::new();
+    for range in fs::read_to_string(path).ok()?.trim().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cpus.extend(first.parse::<u16>().ok()?..=last.parse().ok()?);
+    }
+    Some(cpus)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Maker {
     Intel,

@@ -7,7 +7,7 @@ use nix::sys::time::TimeValLike;
 use procfs::process::{Process, Task};
 
 /// CPU time in nanoseconds, page faults, and context switches.
-pub(super) type Usage = [u64; 3];
+pub(crate) type Usage = [u64; 3];
 pub(super) const NAMES: [&str; 3] = ["task-clock", "page-faults", "context-switches"];
 
 fn minus(now: Usage, before: Usage) -> Usage {

@@ -1,7 +1,7 @@
 //! What caches, locks, system calls and disks cost on this machine.
 
 pub mod cache;
-mod chase;
+pub(crate) mod chase;
 mod cpu;
 mod disk;
 mod handoff;

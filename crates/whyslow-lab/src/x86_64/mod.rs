@@ -41,6 +41,30 @@ pub fn branch_on_bits(words: &[u64]) -> Option<Duration> {
     Some(start.elapsed())
 }
 
+/// Runs `rounds` of 100 instructions: 98 additions that each wait for the last, a decrement and a branch.
+pub fn add_in_chain(rounds: u64) -> Option<()> {
+    // SAFETY: only the declared registers and the flags change.
+    unsafe {
+        asm!(
+            ".p2align 6", "2:", ".rept 98", "add {sum}, {addend}", ".endr", "dec {rounds}", "jnz 2b",
+            sum = inout(reg) 1u64 => _, addend = in(reg) 0x5555_5555_5555u64, rounds = inout(reg) rounds.max(1) => _,
+            options(nostack),
+        );
+    }
+    Some(())
+}
+
+/// Puts the lines of `words` out of every cache.
+pub fn flush<'a>(words: impl Iterator<Item = &'a usize>) -> Option<()> {
+    for word in words {
+        // SAFETY: the address is that of a live value, which flushing does not change.
+        unsafe { asm!("clflush [{}]", in(reg) word, options(nostack, preserves_flags)) };
+    }
+    // SAFETY: it only waits for the flushes.
+    unsafe { asm!("mfence", options(nostack, preserves_flags)) };
+    Some(())
+}
+
 /// Loads every whole 256 bytes of `words`, into vectors of 32 bytes where there are such.
 pub fn read_all(words: &[usize]) {
     let blocks = size_of_val(words) / 256;

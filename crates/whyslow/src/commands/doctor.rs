@@ -12,6 +12,12 @@ use crate::text::{Page, Tone, units};
 pub struct Args {
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     format: Format,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+    /// Count loops whose counts are known, and exit with 1 if one comes out wrong
+    #[arg(long)]
+    self_test: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -34,7 +40,13 @@ fn row(check: &'static str, what: impl Into<String>, result: Result<(), Obstacle
     Row { check, what: what.into(), works: cause.is_none(), cause, remedy }
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
+/// Says whether all is well. What cannot be done here is no failure.
+pub fn run(args: &Args) -> anyhow::Result<bool> {
+    let format = if args.json { Format::Json } else { args.format };
+    if args.self_test { super::self_test::run(format) } else { survey(format).map(|()| true) }
+}
+
+fn survey(format: Format) -> anyhow::Result<()> {
     let rings = can::perf_events().and_then(|()| can::ring_bytes());
     let buffers = rings.as_ref().map(|&bytes| format!(" ({} of buffer per CPU)", units::bytes(bytes as u64)));
     let mut rows = vec![
@@ -51,8 +63,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
     let source = rows[..2].iter().find(|row| row.works).map(|row| row.check);
     let mut out = io::stdout().lock();
-    if args.format != Format::Text {
-        return output::write_data(args.format, &Summary { source }, &rows, &[], &mut out);
+    if format != Format::Text {
+        return output::write_data(format, &Summary { source }, &rows, &[], &mut out);
     }
 
     let mut page = Page::for_stdout();

@@ -9,6 +9,7 @@ pub mod export;
 pub mod machine;
 pub mod record;
 pub mod report;
+mod self_test;
 pub mod stat;
 pub mod top;
 pub mod track;

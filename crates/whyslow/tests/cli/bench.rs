@@ -6,6 +6,7 @@ use crate::{Test, tests};
 pub const ONCE: &[Test] = tests![
     a_slower_command_is_traced_to_its_function,
     peak_memory_is_each_commands_own,
+    each_command_gets_the_figures_of_stat,
     a_failure_keeps_the_results_so_far,
     hooks_and_parameters_apply_to_each_command,
     bad_requests_name_their_cause,
@@ -35,6 +36,24 @@ fn peak_memory_is_each_commands_own(rig: &mut Rig) -> Outcome {
     let [big, small] = [0, 1].map(|nth| report.rows()[nth]["peak_rss_bytes"].as_f64().unwrap());
     assert!(big > 100e6 && small < 10e6, "{big}, {small}");
     assert!(report.rows()[1]["ratio_low"].is_null() && report.warns("too few runs"));
+    Ok(())
+}
+
+fn each_command_gets_the_figures_of_stat(rig: &mut Rig) -> Outcome {
+    rig.build("brood.c", "");
+    let report = bench(rig, "--runs 2 --prepare './brood 9' './brood 0' './brood 20'");
+    for (nth, faults) in [3500.0, 5500.0].into_iter().enumerate() {
+        let (row, figures) = (&report.rows()[nth], report.0["summary"]["counters"][nth].as_array().unwrap());
+        assert!((faults..faults + 800.0).contains(&row["page_faults"].as_f64().unwrap()), "{row}");
+        assert!(figures.iter().all(|it| it["value"].is_null() == it["missing"].is_string()), "{}", report.0);
+        for (field, event) in [("ipc", "ipc"), ("cpi", "cpi"), ("cycles", "cycles"), ("joules", "energy-pkg")] {
+            let figure = figures.iter().find(|figure| figure["event"] == event).unwrap();
+            assert!(row.get(field) == Some(&figure["value"]) && row[field] != 0.0, "{row}");
+        }
+    }
+    let table = rig.sh("./whyslow bench --runs 1 --format csv true").ok().stdout;
+    let lines = Vec::from_iter(table.lines().map(|line| line.split(',').count()));
+    assert!(lines.len() == 2 && lines[0] == lines[1] && table.contains(",backend_bound,"), "{table}");
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::formats::manifest;
 use crate::managed::sum;
-use crate::rig::{Outcome, Report, Rig, assert_near, skip_unless, wait_until};
+use crate::rig::{Outcome, Report, Rig, Source, assert_near, skip_unless, wait_until};
 use crate::{Test, tests};
 
 pub const ONCE: &[Test] = tests![
@@ -18,8 +18,15 @@ pub const ONCE: &[Test] = tests![
     a_signal_is_passed_on,
     any_event_is_sampled_with_its_stack,
     views_give_the_facts_of_published_files,
+    threads_of_a_launched_program_are_counted_however_early_they_end,
+    a_thread_that_outlives_the_program_is_not_guessed_at,
+    known_loops_are_counted_by_the_cpu,
 ];
-pub const EACH_SOURCE: &[Test] = tests![a_run_is_counted_and_the_rest_is_missing, threads_are_counted_apart];
+pub const EACH_SOURCE: &[Test] = tests![
+    a_run_is_counted_and_the_rest_is_missing,
+    threads_are_counted_apart,
+    the_self_test_judges_only_what_it_measured
+];
 
 fn stat(rig: &Rig, arguments: &str) -> Report {
     let done = rig.sh(&format!("$W stat --format json -o figures {arguments}"));
@@ -163,6 +170,73 @@ fn views_give_the_facts_of_published_files(rig: &mut Rig) -> Outcome {
         } else if !line.contains("instructions") {
             assert!(view("uarch").warns("needs hardware counters"), "{line}");
         }
+    }
+    Ok(())
+}
+
+fn threads_of_a_launched_program_are_counted_however_early_they_end(rig: &mut Rig) -> Outcome {
+    skip_unless(rig.can("perf-events"), "perf events are refused")?;
+    rig.build("brood.c", "");
+    let report = stat(rig, "--per-thread -e '{major-faults,minor-faults},page-faults' ./brood 20");
+    for event in ["minor-faults", "page-faults"] {
+        let rows = Vec::from_iter(figures(&report, event));
+        let counts = Vec::from_iter(rows.iter().map(|row| row["value"].as_f64().unwrap_or_else(|| panic!("{row}"))));
+        let mut truths = vec![("brood", 2000.0), ("elder", 500.0), ("younger", 1000.0)];
+        truths.extend([("brood", 100.0); 20]);
+        assert!(rows.len() == 1 + truths.len() && counts[0] == counts[1..].iter().sum::<f64>(), "{counts:?}");
+        for ((row, count), (name, truth)) in rows.iter().zip(counts).skip(1).zip(truths) {
+            assert!(row["thread"] == name && (truth..truth + 350.0).contains(&count), "{row}");
+        }
+    }
+    let done = rig.sh("$W stat --per-thread --interval 1 true");
+    assert!(done.status == 125 && done.stderr.contains("leave out --interval"), "{}", done.stderr);
+    Ok(())
+}
+
+fn a_thread_that_outlives_the_program_is_not_guessed_at(rig: &mut Rig) -> Outcome {
+    skip_unless(rig.can("perf-events"), "perf events are refused")?;
+    let stays = "sh -c 'sleep 60 >/dev/null 2>&1 &'";
+    assert_eq!(rig.start(&format!("$W stat --format json -o figures --per-thread -e faults {stays}")).status(), 0);
+    let report = Report(serde_json::from_slice(&fs::read(rig.path("figures")).unwrap()).unwrap());
+    let is_known = Vec::from_iter(figures(&report, "page-faults").map(|row| row["value"].is_number()));
+    assert_eq!(is_known, [true, false, false], "{}", report.0);
+    Ok(())
+}
+
+fn self_test(rig: &Rig) -> (Report, i32) {
+    let done = rig.sh("$W doctor --self-test --json");
+    (Report(serde_json::from_str(&done.stdout).expect(&done.stderr)), done.status)
+}
+
+fn the_self_test_judges_only_what_it_measured(rig: &mut Rig) -> Outcome {
+    let (report, status) = self_test(rig);
+    for row in report.rows() {
+        let is_within = |count| (row["low"].as_u64()..=row["high"].as_u64()).contains(&Some(count));
+        let verdict = row["measured"].as_u64().map_or("unmeasured", |it| if is_within(it) { "pass" } else { "fail" });
+        assert!(row["verdict"] == verdict && row["remedy"].is_string() == (verdict == "unmeasured"), "{row}");
+    }
+    assert_eq!(status, i32::from(report.summary("failed") > 0.0));
+    if rig.source == Source::Ptrace {
+        assert_eq!(report.summary("unmeasured"), report.rows().len() as f64);
+    } else {
+        assert_eq!(report.rows()[0]["verdict"], "pass", "{}", report.0);
+    }
+    let said = rig.sh("$W doctor --self-test").stdout;
+    assert_eq!(said.matches("expected").count(), report.rows().len(), "{said}");
+    Ok(())
+}
+
+/// The self-test gives a count only if its counter ran all the time, and advanced.
+fn known_loops_are_counted_by_the_cpu(rig: &mut Rig) -> Outcome {
+    let (report, _) = self_test(rig);
+    let is_exact = |row: &&Value| row["check"] == "instructions" || row["check"] == "branches";
+    let (counted, missing): (Vec<_>, Vec<_>) =
+        report.rows().iter().filter(is_exact).partition(|row| row["measured"].is_number());
+    skip_unless(!counted.is_empty(), missing.first().and_then(|row| row["cause"].as_str()).unwrap_or_default())?;
+    for row in counted {
+        // A hypervisor may add some of its own work.
+        let ratio = row["measured"].as_f64().unwrap() / row["expected"].as_f64().unwrap();
+        assert!((0.9..1.5).contains(&ratio), "{row}");
     }
     Ok(())
 }

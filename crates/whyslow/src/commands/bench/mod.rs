@@ -1,5 +1,6 @@
 //! `bench`.
 
+mod counted;
 pub mod explain;
 pub mod results;
 mod scan;
@@ -12,6 +13,7 @@ use anyhow::ensure;
 use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
 use whyslow_lab::bench::{self, Job, Plan};
+use whyslow_lab::counters::Figure;
 
 use crate::args::seconds;
 use crate::output;
@@ -68,6 +70,8 @@ pub struct Args {
 struct Summary {
     cpu: String,
     explanations: Vec<explain::Explanation>,
+    /// For each row, the figures as `stat` gives them.
+    counters: Vec<Vec<Figure>>,
 }
 
 impl Args {
@@ -164,8 +168,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     // What was measured before a failure is still given.
     let (explanations, ending) = explanations.map_or_else(|error| (Vec::new(), Err(error)), |all| (all, Ok(())));
     if !rows.is_empty() {
-        let summary = Summary { cpu: whyslow_record::describe_machine(std::process::id()).cpu, explanations };
-        write(args.format, &summary, &rows, &results::warnings(&rows))?;
+        let cpu = whyslow_record::describe_machine(std::process::id()).cpu;
+        let summary = Summary { cpu, explanations, counters: rows.iter().map(|row| row.counted.0.clone()).collect() };
+        write(args.format, &summary, &rows, &[results::warnings(&rows), outcome.notes].concat())?;
     }
     ending
 }

@@ -4,6 +4,8 @@ use serde::Serialize;
 use whyslow_lab::bench::{Job, LEAST_RUNS, Run, Series, needs_shell};
 use whyslow_stats::{quantile, sorted};
 
+use super::counted::Counted;
+
 /// Below this, the start of a shell is a noticeable part of a command's time.
 const SHELL_MATTERS_NS: u64 = 20_000_000;
 
@@ -22,23 +24,22 @@ pub struct Row {
     pub user_ns: u64,
     pub system_ns: u64,
     pub peak_rss_bytes: Option<u64>,
-    pub ipc: Option<f64>,
-    pub joules: Option<f64>,
     pub ratio: Option<f64>,
     pub ratio_low: Option<f64>,
     pub ratio_high: Option<f64>,
     pub verdict: Option<&'static str>,
+    #[serde(flatten)]
+    pub counted: Counted,
     /// Sorted.
     #[serde(skip)]
     pub times_ns: Vec<f64>,
 }
 
 /// `None` if no run was finished.
-pub fn row(job: &Job, Series { runs, peak_rss_bytes, comparison }: &Series) -> Option<Row> {
+pub fn row(job: &Job, Series { runs, peak_rss_bytes, figures, comparison }: &Series) -> Option<Row> {
     let times = sorted(runs.iter().map(|run| run.wall_ns));
     let mean = |of: fn(&Run) -> f64| runs.iter().map(of).sum::<f64>() / runs.len() as f64;
     let at = |share| quantile(&times, share);
-    let work = |nth: usize| runs.iter().map(|run| Some(run.work?[nth] as f64)).sum::<Option<f64>>();
     let interval = comparison.map(|it| it.ratio).filter(|ratio| ratio.high.is_finite());
     Some(Row {
         command: job.command.clone(),
@@ -53,12 +54,11 @@ pub fn row(job: &Job, Series { runs, peak_rss_bytes, comparison }: &Series) -> O
         user_ns: mean(|run| run.user_ns) as u64,
         system_ns: mean(|run| run.system_ns) as u64,
         peak_rss_bytes: *peak_rss_bytes,
-        ipc: work(0).zip(work(1)).map(|(instructions, cycles)| instructions / cycles),
-        joules: runs.iter().map(|run| run.joules).sum::<Option<f64>>().map(|all| all / runs.len() as f64),
         ratio: comparison.map(|it| it.ratio.estimate),
         ratio_low: interval.map(|it| it.low),
         ratio_high: interval.map(|it| it.high),
         verdict: comparison.map(|it| it.verdict.word()),
+        counted: Counted(figures.clone()),
         times_ns: times,
     })
 }

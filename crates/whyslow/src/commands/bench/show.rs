@@ -2,6 +2,7 @@
 
 use whyslow_analyze::diff;
 
+use super::counted;
 use super::explain::Explanation;
 use super::results::Row;
 use crate::text::markdown::{self, literal};
@@ -31,7 +32,7 @@ fn comparison(row: &Row) -> String {
 
 type Figure = (&'static str, fn(&Row) -> String);
 
-const FIGURES: [Figure; 10] = [
+const FIGURES: [Figure; 8] = [
     ("median", |row| units::time(row.median_ns)),
     ("spread", |row| format!("±{:.1}%", 100.0 * row.spread)),
     ("p99", |row| units::time(row.p99_ns)),
@@ -40,8 +41,6 @@ const FIGURES: [Figure; 10] = [
     ("user", |row| units::time(row.user_ns)),
     ("system", |row| units::time(row.system_ns)),
     ("memory", |row| row.peak_rss_bytes.map(units::bytes).unwrap_or_default()),
-    ("IPC", |row| row.ipc.map(|ipc| format!("{ipc:.2}")).unwrap_or_default()),
-    ("energy", |row| row.joules.map(|joules| format!("{joules:.3} J")).unwrap_or_default()),
 ];
 
 fn nothing_found(explanation: &Explanation) -> String {
@@ -58,6 +57,7 @@ pub fn text(rows: &[Row], explanations: &[Explanation], page: &mut Page) {
     let number = || Column::new("", Kind::Number, &numbered, |(_, number)| number.clone());
     let figures = FIGURES.map(|(title, figure)| Column::new(title, Kind::Number, rows, figure));
     page.table([number()].into_iter().chain(figures));
+    counted::text(rows, page);
     page.blank();
     let (from, to) = rows.iter().fold((u64::MAX, 0), |(from, to), row| (from.min(row.min_ns), to.max(row.p99_ns)));
     page.heading(&format!("Runs from {} to {}", units::time(from), units::time(to)));
@@ -119,6 +119,7 @@ pub fn markdown(rows: &[Row], explanations: &[Explanation], warnings: &[String])
         [literal(&row.command), row.runs.to_string()].into_iter().chain(figures).chain([comparison(row)]).collect()
     };
     let mut parts = vec![markdown::table(titles.collect(), rows.iter().map(cells))];
+    parts.extend(counted::markdown(rows));
     parts.extend(explanations.iter().map(explanation_markdown));
     parts.extend(warnings.iter().map(|warning| markdown::quote(warning)));
     parts.join("\n")

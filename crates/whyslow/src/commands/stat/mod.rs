@@ -1,6 +1,6 @@
 //! `stat`.
 
-mod show;
+pub mod show;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -8,9 +8,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde::Serialize;
-use whyslow_lab::counters::{self, Counters, Figure, Plan, Sheet, System};
+use whyslow_lab::counters::{Counters, Figure, Plan, Sheet, System};
 use whyslow_record::{Subject, capabilities};
 
 use crate::args::{nanos, seconds};
@@ -40,8 +40,8 @@ pub struct Args {
     /// With --pid, stop after this many seconds
     #[arg(long, value_name = "S", value_parser = seconds, conflicts_with = "command")]
     duration: Option<Duration>,
-    /// With --pid, give figures for each thread too
-    #[arg(long, conflicts_with = "command")]
+    /// Give figures for each thread too
+    #[arg(long)]
     per_thread: bool,
     /// The program to run, and its arguments
     #[arg(value_name = "PROGRAM", group = "target", trailing_var_arg = true)]
@@ -110,7 +110,7 @@ impl Printer {
 /// Gives the status to exit with, and how long was counted.
 fn watch(args: &Args, subject: &mut Subject, counters: &mut Counters, printer: &mut Printer) -> (i32, Duration) {
     let (start, end) = (Instant::now(), args.duration.unwrap_or(Duration::MAX));
-    let (mut glance, mut due) = (counters::GLANCE, args.interval.unwrap_or(Duration::MAX));
+    let (mut glance, mut due) = (counters.patience(), args.interval.unwrap_or(Duration::MAX));
     loop {
         let status = subject.wait(glance.min(due).min(end).saturating_sub(start.elapsed()));
         let now = start.elapsed();
@@ -127,14 +127,17 @@ fn watch(args: &Args, subject: &mut Subject, counters: &mut Counters, printer: &
         if let Some(status) = status {
             return (status, now);
         }
-        glance = if now >= glance { now + counters::GLANCE } else { glance };
+        glance = if now >= glance { now + counters.patience() } else { glance };
     }
 }
 
 fn count(args: &Args) -> anyhow::Result<u8> {
+    ensure!(
+        !args.per_thread || args.interval.is_none() || args.pid.is_some(),
+        "the threads of a launched program are counted as they end: leave out --interval, or use --pid"
+    );
     let counts_kernel = capabilities::kernel_frames().is_ok();
-    let mut plan = Plan::new(&System::at("/".as_ref()), &args.event, counts_kernel).map_err(anyhow::Error::msg)?;
-    let notes = std::mem::take(&mut plan.notes);
+    let plan = Plan::new(&System::at("/".as_ref()), &args.event, counts_kernel).map_err(anyhow::Error::msg)?;
     let out: Box<dyn Write> = match &args.output {
         Some(path) => Box::new(File::create(path).with_context(|| format!("cannot create {}", path.display()))?),
         None => Box::new(io::stderr()),
@@ -149,20 +152,21 @@ fn count(args: &Args) -> anyhow::Result<u8> {
     let cpu = whyslow_record::describe_machine(subject.pid).cpu;
     let mut counters = match args.pid {
         Some(_) => Counters::of_process(plan, subject.pid)?,
-        None => Counters::of_child(plan, subject.pid),
+        None => Counters::of_child(plan, subject.pid, args.per_thread),
     };
     subject.release()?;
     let (status, duration) = watch(args, &mut subject, &mut counters, &mut printer);
 
+    let notes = counters.notes();
     let written = if format == Format::Text {
-        printer.print(|page, _| page.warnings(&notes));
+        printer.print(|page, _| page.warnings(notes));
         printer.outcome.map_err(Into::into)
     } else {
         let exit_status = args.pid.is_none().then_some(status);
         let summary =
             Summary { command, pid: subject.pid, duration_ns: nanos(duration), cpu, counts_kernel, exit_status };
         let mut out = io::BufWriter::new(printer.out);
-        output::write_data(format, &summary, &printer.rows, &notes, &mut out).and_then(|()| Ok(out.flush()?))
+        output::write_data(format, &summary, &printer.rows, notes, &mut out).and_then(|()| Ok(out.flush()?))
     };
     // Nobody may be listening on stderr, and that must not change the exit status.
     written.or_else(|error| if is_file { Err(error.context("cannot write the figures")) } else { Ok(()) })?;

@@ -4,13 +4,14 @@ use whyslow_lab::counters::{Figure, Sheet, Unit, limit};
 
 use crate::text::{Column, Kind, Page, Tone, units};
 
-fn value(figure: &Figure) -> String {
+pub fn value(figure: &Figure) -> String {
     let value = figure.value.unwrap_or_default();
     match figure.unit {
-        Unit::Count => units::count(value as u64),
+        Unit::Count => units::count(value.round() as u64),
         Unit::Nanoseconds => units::time(value as u64),
         Unit::Ratio => format!("{value:.2}"),
         Unit::Share | Unit::Slots => units::percent(value),
+        Unit::Joules if value < 1.0 => format!("{:.2} mJ", value * 1e3),
         Unit::Joules => format!("{value:.2} J"),
         Unit::Watts => format!("{value:.1} W"),
     }
@@ -33,6 +34,13 @@ fn table(title: &'static str, figures: &[&Figure], page: &mut Page) {
     ]);
 }
 
+/// What limits a program, from the shares of one kind of core's slots.
+pub fn sentence(shares: &[&Figure]) -> String {
+    limit(shares).map_or("No one cause stands out.".into(), |limit| {
+        format!("{} of the slots are {}: {}.", units::whole_percent(limit.share), limit.name, limit.meaning)
+    })
+}
+
 fn measured(figures: &[Figure], page: &mut Page) {
     let (slots, others): (Vec<&Figure>, Vec<&Figure>) =
         figures.iter().filter(|it| it.value.is_some()).partition(|it| it.unit == Unit::Slots);
@@ -41,15 +49,12 @@ fn measured(figures: &[Figure], page: &mut Page) {
         page.blank();
         shares[0].core.iter().for_each(|core| page.line(&format!("On {core}")));
         table("of the pipeline's slots", shares, page);
-        let sentence = limit(shares).map_or("No one cause stands out.".into(), |limit| {
-            format!("{} of the slots are {}: {}.", units::whole_percent(limit.share), limit.name, limit.meaning)
-        });
-        page.item(("  ", Tone::Normal), &sentence);
+        page.item(("  ", Tone::Normal), &sentence(shares));
     }
 }
 
 /// Says what is missing for each reason, unless that is among the `explained` already.
-fn missing(figures: &[Figure], explained: &mut Vec<String>, page: &mut Page) {
+pub fn missing(figures: &[Figure], explained: &mut Vec<String>, page: &mut Page) {
     for why in figures.iter().filter_map(|figure| figure.missing.as_ref()) {
         let name = |it: &Figure| match (it.unit, &it.core) {
             (Unit::Slots, Some(core)) => format!("top-down on {core}"),
