@@ -26,6 +26,20 @@ impl Tally {
             counts: self.counts.iter().zip(&other.counts).map(|(&one, &other)| join(one, other)).collect(),
         }
     }
+
+    /// Adds up the tallies of a group's copies on each CPU. Each was enabled wherever its threads ran.
+    ///
+    /// The kernel's own events never miss a turn, whatever the times of the copies say.
+    pub fn across_cpus(copies: impl IntoIterator<Item = Self>, is_software: bool) -> Option<Self> {
+        let add = |sum: Self, more: Self| Self {
+            enabled: sum.enabled.max(more.enabled),
+            ..sum.combine(&more, u64::saturating_add)
+        };
+        copies
+            .into_iter()
+            .reduce(add)
+            .map(|sum| Self { enabled: if is_software { sum.running } else { sum.enabled }, ..sum })
+    }
 }
 
 /// How a group counts.
@@ -56,53 +70,66 @@ impl Counting {
 
 /// An open group. The first event leads it.
 #[derive(Debug)]
-pub struct Group(Vec<Event>);
+pub struct Group {
+    /// One that follows its threads everywhere, or one for each CPU.
+    pub(crate) copies: Vec<Vec<Event>>,
+    is_software: bool,
+}
+
+fn read(events: &[Event]) -> io::Result<Tally> {
+    let mut bytes = vec![0; (3 + events.len()) * 8];
+    if nix::unistd::read(&events[0], &mut bytes)? < bytes.len() {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    let words = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes));
+    Ok(Tally { enabled: words[1], running: words[2], counts: words[3..].to_vec() })
+}
 
 impl Group {
     /// Counts in a thread, and in the threads and processes that it goes on to start.
     pub fn open(codes: &[Code], tid: u32, counting: Counting) -> io::Result<Self> {
-        Self::open_with(codes, tid, counting, |_| {})
-    }
-
-    pub(crate) fn open_with(
-        codes: &[Code],
-        tid: u32,
-        counting: Counting,
-        adjust: fn(&mut perf_event_attr),
-    ) -> io::Result<Self> {
-        let mut events = Vec::new();
-        for &code in codes {
-            let mut attributes = counting.attributes(code, events.is_empty());
-            adjust(&mut attributes);
-            events.push(Event::open_raw(attributes, Target::Thread(tid), -1, events.first())?);
-        }
-        let leader = events.first().ok_or(io::ErrorKind::InvalidInput)?;
-        if counting.start == Start::Now {
-            leader.enable()?;
-        }
-        Ok(Self(events))
+        Self::open_on(&[-1], codes, Target::Thread(tid), counting, |_| {})
     }
 
     /// Counts one event from now on, whatever runs on a CPU.
     pub fn of_cpu(code: Code, cpu: u16) -> io::Result<Self> {
-        let mut attributes = Counting { start: Start::Now, kernel: true, is_pinned: false }.attributes(code, true);
-        attributes.set_inherit(0);
-        attributes.set_disabled(0);
-        Ok(Self(vec![Event::open_raw(attributes, Target::Everything, cpu.into(), None)?]))
+        let counting = Counting { start: Start::Now, kernel: true, is_pinned: false };
+        Self::open_on(&[cpu.into()], &[code], Target::Everything, counting, |attr| attr.set_inherit(0))
     }
 
-    pub(crate) fn events(&self) -> &[Event] {
-        &self.0
+    pub(crate) fn open_on(
+        cpus: &[i32],
+        codes: &[Code],
+        target: Target<'_>,
+        counting: Counting,
+        adjust: fn(&mut perf_event_attr),
+    ) -> io::Result<Self> {
+        let copy = |&cpu: &i32| {
+            let mut events = Vec::new();
+            for &code in codes {
+                let mut attributes = counting.attributes(code, events.is_empty());
+                adjust(&mut attributes);
+                events.push(Event::open_raw(attributes, target, cpu, events.first())?);
+            }
+            let leader = events.first().ok_or(io::ErrorKind::InvalidInput)?;
+            if counting.start == Start::Now {
+                leader.enable()?;
+            }
+            Ok(events)
+        };
+        let copies = cpus.iter().map(copy).collect::<io::Result<_>>()?;
+        Ok(Self { copies, is_software: codes.iter().all(|code| code.is_software()) })
     }
 
     /// All that it has counted. Fails if it is pinned and lost its counters.
     pub fn read(&self) -> io::Result<Tally> {
-        let mut bytes = vec![0; (3 + self.0.len()) * 8];
-        if nix::unistd::read(&self.0[0], &mut bytes)? < bytes.len() {
-            return Err(io::ErrorKind::UnexpectedEof.into());
+        match &self.copies[..] {
+            [events] => read(events),
+            copies => {
+                let tallies: Vec<Tally> = copies.iter().map(|events| read(events)).collect::<io::Result<_>>()?;
+                Tally::across_cpus(tallies, self.is_software).ok_or(io::ErrorKind::InvalidInput.into())
+            }
         }
-        let words = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes));
-        Ok(Tally { enabled: words[1], running: words[2], counts: words[3..].to_vec() })
     }
 }
 

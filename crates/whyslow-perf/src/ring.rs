@@ -27,14 +27,8 @@ impl Ring {
     /// Rings are locked memory: past the user's allowance, this fails with `EPERM`.
     pub fn new(cpu: u16, capacity: usize, wake_bytes: u32) -> io::Result<Self> {
         let owner = Event::open(&Spec { wake_bytes, ..Spec::new(Counter::Nothing) }, Target::Caller, cpu)?;
-        Self::of(owner, capacity)
-    }
-
-    /// Maps an event's ring, of a page at least.
-    pub(crate) fn of(owner: Event, capacity: usize) -> io::Result<Self> {
         // SAFETY: `sysconf` has no preconditions.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let capacity = capacity.max(page);
         let map = MmapOptions::new().len(page + capacity).map_raw(owner.as_fd().as_raw_fd())?;
         Ok(Self { owner, map, page, capacity, joined: Vec::new() })
     }

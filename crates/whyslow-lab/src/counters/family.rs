@@ -6,68 +6,83 @@ use std::collections::HashMap;
 use std::io;
 
 use indexmap::IndexMap;
+use nix::unistd::{SysconfVar, sysconf};
 use whyslow_perf::{Body, Code, Counting, Group, Heirs, Lineage, Record, Tally};
 
-use super::{Reading, combine};
+use super::{Plan, Reading, combine};
 
 const LOST: &str = "threads ended faster than their counts could be collected";
 const MIXED: &str = "its counts cannot be told from those of threads that still run, or whose counts were lost";
 
-/// For each group and each of its events, the sum of a thread's reports and their number. An id may be used again.
+/// What the rings of one CPU may take together: less than the memory that any user may lock for each CPU.
+const RINGS_BYTES: usize = 384 << 10;
+const LARGEST_RING_BYTES: usize = 64 << 10;
+
+/// One group, with a copy on each CPU that can count it.
+struct Split {
+    heirs: Heirs,
+    events: usize,
+    cpus: usize,
+    is_software: bool,
+}
+
+/// For each group and each of its events, a thread's reports added up, and their number.
 type Reports = HashMap<(usize, usize), (Tally, usize)>;
 
 pub(super) struct Family {
     first: u32,
     lineage: Lineage,
-    /// In the order of the plan, with the number of events in each.
-    heirs: Vec<Result<(Heirs, usize), String>>,
+    cpus: Vec<u16>,
+    ring_bytes: usize,
+    /// In the order of the plan.
+    splits: Vec<Result<Split, String>>,
     ended: HashMap<u32, Reports>,
     history: Vec<Record>,
     is_history_whole: bool,
 }
 
 impl Family {
-    pub(super) fn open(first: u32, cpus: &[u16]) -> io::Result<Self> {
-        let lineage = Lineage::open(first, cpus)?;
-        Ok(Self {
-            first,
-            lineage,
-            heirs: Vec::new(),
-            ended: HashMap::new(),
-            history: Vec::new(),
-            is_history_whole: true,
-        })
+    pub(super) fn open(plan: &Plan, first: u32, cpus: Vec<u16>) -> io::Result<Self> {
+        let events: usize = plan.groups.iter().filter(|it| it.obstacle.is_none()).map(|it| it.codes.len()).sum();
+        let page = sysconf(SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as usize;
+        let ring_bytes = 1 << (RINGS_BYTES / (events + 1)).min(LARGEST_RING_BYTES).max(page).ilog2();
+        let lineage = Lineage::open(first, &cpus, ring_bytes)?;
+        let (splits, ended, history) = Default::default();
+        Ok(Self { first, lineage, cpus, ring_bytes, splits, ended, history, is_history_whole: true })
     }
 
-    /// Opens the plan's next group, by thread if that can be done.
-    pub(super) fn add(&mut self, codes: &[Code], counting: Counting) -> io::Result<Group> {
-        let opened = if self.lineage.keeps_counts_apart() || codes.iter().all(|code| code.is_software()) {
-            Heirs::open(codes, self.first, counting).map_err(|error| format!("it cannot be split by thread: {error}"))
+    /// Opens the plan's next group, by thread if that can be done. It may be for only some `cpus`.
+    pub(super) fn add(&mut self, codes: &[Code], counting: Counting, cpus: Option<&[u16]>) -> io::Result<Group> {
+        let cpus = Vec::from_iter(self.cpus.iter().copied().filter(|cpu| cpus.is_none_or(|cpus| cpus.contains(cpu))));
+        let is_software = codes.iter().all(|code| code.is_software());
+        let opened = if is_software || self.lineage.keeps_counts_apart() {
+            Heirs::open(codes, self.first, counting, &cpus, self.ring_bytes)
+                .map_err(|error| format!("it cannot be split by thread: {error}. Try fewer events"))
         } else {
             Err("before Linux 6.12, the CPU's events can be split by thread only with --pid".into())
         };
-        let (group, heirs) = match opened {
-            Ok((group, heirs)) => (Ok(group), Ok((heirs, codes.len()))),
+        let (group, split) = match opened {
+            Ok((group, heirs)) => (Ok(group), Ok(Split { heirs, events: codes.len(), cpus: cpus.len(), is_software })),
             Err(why) => (Group::open(codes, self.first, counting), Err(why)),
         };
-        self.heirs.push(heirs);
+        self.splits.push(split);
         group
     }
 
     /// Passes over the plan's next group.
     pub(super) fn skip(&mut self, why: &str) {
-        self.heirs.push(Err(why.into()));
+        self.splits.push(Err(why.into()));
     }
 
     /// Empties the rings. Counts come first, so that whatever an ended thread started is known.
     pub(super) fn collect(&mut self) {
-        for (nth, heirs) in self.heirs.iter_mut().enumerate() {
-            let Ok((heirs, _)) = heirs else { continue };
+        for (nth, split) in self.splits.iter_mut().enumerate() {
+            let Ok(Split { heirs, is_software, .. }) = split else { continue };
             heirs.drain(|member, tid, tally| {
-                let reports = self.ended.entry(tid).or_default().entry((nth, member));
-                reports
-                    .and_modify(|(sum, times)| (*sum, *times) = (sum.combine(&tally, u64::saturating_add), *times + 1))
-                    .or_insert((tally, 1));
+                let reports = self.ended.entry(tid).or_default();
+                let (sum, times) = reports.remove(&(nth, member)).unzip();
+                let sum = Tally::across_cpus(sum.into_iter().chain([tally]), *is_software);
+                reports.extend(sum.map(|sum| ((nth, member), (sum, times.unwrap_or(0) + 1))));
             });
         }
         let had_room = self.lineage.drain(|record| match record.body {
@@ -97,18 +112,23 @@ impl Family {
     }
 
     fn reading(&self, tid: u32, starts: usize, nth: usize) -> Reading {
-        let (_, events) = self.heirs[nth].as_ref()?;
+        let split = self.splits[nth].as_ref()?;
+        if starts > 1 && !split.is_software {
+            return Err("several threads had this id".into());
+        }
         let reports = self.ended.get(&tid).ok_or("the thread still runs, or its counts were lost")?;
-        let report = |member| reports.get(&(nth, member)).filter(|it| it.1 >= starts).map(|it| &it.0).ok_or(LOST);
-        let counts = (0..*events).map(|member| Ok(report(member)?.counts[0])).collect::<Result<_, &str>>()?;
+        let report = |member| {
+            reports.get(&(nth, member)).filter(|it| it.1 == starts.max(1) * split.cpus).map(|it| &it.0).ok_or(LOST)
+        };
+        let counts = (0..split.events).map(|member| Ok(report(member)?.counts[0])).collect::<Result<_, &str>>()?;
         Ok(Tally { counts, ..*report(0)? })
     }
 
     /// Divides `all` that was counted, once the program has ended and `collect` has been called.
     pub(super) fn divide(&mut self, all: &[Reading]) -> Vec<((u32, String), Vec<Reading>)> {
-        let mut rest = Vec::from_iter(all.iter().zip(&self.heirs).map(|(all, heirs)| {
+        let mut rest = Vec::from_iter(all.iter().zip(&self.splits).map(|(all, split)| {
             let all = all.clone()?;
-            heirs.as_ref()?;
+            split.as_ref()?;
             if self.is_history_whole { Ok(all) } else { Err(MIXED.into()) }
         }));
         let mut threads = Vec::new();

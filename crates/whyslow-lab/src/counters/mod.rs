@@ -71,7 +71,9 @@ impl Watched {
                 continue;
             }
             let opened = match &mut family {
-                Some(family) => family.add(&planned.codes, counting),
+                Some(family) => {
+                    family.add(&planned.codes, counting, planned.core.and_then(|nth| plan.cores[nth].cpus.as_deref()))
+                }
                 None => Group::open(&planned.codes, tid, counting),
             };
             groups.push(match opened {
@@ -128,7 +130,7 @@ impl Counters {
     pub fn of_child(mut plan: Plan, pid: u32, by_thread: bool) -> Self {
         let follow = || {
             let cpus = system::cpus_in("/sys/devices/system/cpu/online".as_ref()).ok_or("the CPUs are not listed")?;
-            Family::open(pid, &cpus).map_err(|error| refusal(&error))
+            Family::open(&plan, pid, cpus).map_err(|error| refusal(&error))
         };
         let mut family = by_thread.then(follow).transpose().unwrap_or_else(|why: String| {
             plan.notes.push(format!("There are no figures by thread, because {why}. With --pid there are some."));

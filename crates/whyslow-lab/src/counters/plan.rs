@@ -7,7 +7,7 @@ use whyslow_perf::{Code, Sampled};
 use super::models::{self, Model};
 use super::names;
 use super::rates::{self, Rates};
-use super::system::{Pmu, System};
+use super::system::{Pmu, System, cpus_in};
 
 /// The terms of a ratio share a group.
 const USUAL: &str = "task-clock,page-faults,context-switches,cpu-migrations,{cycles,instructions},\
@@ -31,6 +31,8 @@ pub(super) struct Planned {
 
 pub(super) struct Core {
     pub name: String,
+    /// Its CPUs, where the kernel lists them.
+    pub cpus: Option<Vec<u16>>,
     pub model: Result<&'static Model, String>,
 }
 
@@ -86,10 +88,14 @@ impl Plan {
     /// Counts the `events`, or else the usual ones and top-down. `kernel` says whether kernel mode may be counted.
     pub fn new(system: &System, events: &[String], kernel: bool) -> Result<Self, String> {
         let has_top_down = events.is_empty();
-        let core = |pmu: &Pmu| Core { name: pmu.name.clone(), model: models::find(system, pmu) };
+        let core = |pmu: &Pmu| Core {
+            name: pmu.name.clone(),
+            cpus: cpus_in(&pmu.directory.join("cpus")),
+            model: models::find(system, pmu),
+        };
         let mut cores = Vec::from_iter(system.cores().map(core));
         if cores.is_empty() {
-            cores.push(Core { name: "cpu".into(), model: Err(NO_COUNTERS.into()) });
+            cores.push(Core { name: "cpu".into(), cpus: None, model: Err(NO_COUNTERS.into()) });
         }
         let mut plan = Self { groups: Vec::new(), cores, kernel, has_top_down, notes: Vec::new() };
         for (nth, pmu) in system.cores().enumerate().filter(|_| system.is_hybrid()) {

@@ -27,7 +27,7 @@ fn line(check: &Check, page: &mut Page) {
     let range = if check.low == check.high { String::new() } else { format!(" ({low} to {high})") };
     let measured =
         check.measured.map_or("cannot be measured here".into(), |it| format!("measured {}", units::count(it)));
-    page.item(mark, &format!("{}, in {}: expected {expected}{range}, {measured}", check.check, check.what));
+    page.item(mark, &format!("{} ({}): expected {expected}{range}, {measured}", check.check, check.what));
 }
 
 fn text(summary: &Summary, checks: &[Check], page: &mut Page) {
