@@ -12,6 +12,7 @@ use whyslow_perf::{Body, Code, Counting, Group, Heirs, Lineage, Record, Tally};
 use super::{Plan, Reading, combine};
 
 const LOST: &str = "threads ended faster than their counts could be collected";
+const SILENT: &str = "this kernel does not report the counts of threads that end. Use --pid, or Linux 6.19";
 const MIXED: &str = "its counts cannot be told from those of threads that still run, or whose counts were lost";
 
 /// What the rings of one CPU may take together: less than the memory that any user may lock for each CPU.
@@ -39,6 +40,22 @@ pub(super) struct Family {
     ended: HashMap<u32, Reports>,
     history: Vec<Record>,
     is_history_whole: bool,
+}
+
+/// Each thread's last name, and how many threads were started with its id, in the order that they started.
+fn members(first: u32, history: &mut [Record]) -> IndexMap<u32, (String, usize)> {
+    history.sort_by_key(|record| record.time);
+    let mut members: IndexMap<u32, (String, usize)> = [(first, Default::default())].into();
+    for Record { task, body, .. } in &*history {
+        let (name, starts) = match body {
+            Body::Fork(parent) => (members.get(&parent.tid).map(|it| it.0.clone()).unwrap_or_default(), 1),
+            Body::Name(name) | Body::Exec(name) => (String::from_utf8_lossy(name).into(), 0),
+            _ => continue,
+        };
+        let member = members.entry(task.tid).or_default();
+        *member = (name, member.1 + starts);
+    }
+    members
 }
 
 impl Family {
@@ -86,29 +103,10 @@ impl Family {
             });
         }
         let had_room = self.lineage.drain(|record| match record.body {
-            Body::Fork(_) | Body::Name(_) | Body::Exec(_) => self.history.push(record),
+            Body::Fork(_) | Body::Name(_) | Body::Exec(_) | Body::Exit => self.history.push(record),
             _ => {}
         });
         self.is_history_whole &= had_room;
-    }
-
-    /// Each thread's last name, and how many threads were started with its id, in the order that they started.
-    fn members(&mut self) -> IndexMap<u32, (String, usize)> {
-        self.history.sort_by_key(|record| record.time);
-        let mut members: IndexMap<u32, (String, usize)> = [(self.first, Default::default())].into();
-        for Record { task, body, .. } in &self.history {
-            let (name, starts) = match body {
-                Body::Fork(parent) => (members.get(&parent.tid).map(|it| it.0.clone()).unwrap_or_default(), 1),
-                Body::Name(name) | Body::Exec(name) => (String::from_utf8_lossy(name).into(), 0),
-                _ => continue,
-            };
-            let member = members.entry(task.tid).or_default();
-            *member = (name, member.1 + starts);
-        }
-        for &tid in self.ended.keys() {
-            members.entry(tid).or_insert((String::new(), 1));
-        }
-        members
     }
 
     fn reading(&self, tid: u32, starts: usize, nth: usize) -> Reading {
@@ -126,13 +124,21 @@ impl Family {
 
     /// Divides `all` that was counted, once the program has ended and `collect` has been called.
     pub(super) fn divide(&mut self, all: &[Reading]) -> Vec<((u32, String), Vec<Reading>)> {
+        let has_ended = |record: &Record| record.body == Body::Exit && record.task.tid != self.first;
+        if self.ended.is_empty() && self.history.iter().any(has_ended) {
+            self.splits.iter_mut().filter(|split| split.is_ok()).for_each(|split| *split = Err(SILENT.into()));
+        }
         let mut rest = Vec::from_iter(all.iter().zip(&self.splits).map(|(all, split)| {
             let all = all.clone()?;
             split.as_ref()?;
             if self.is_history_whole { Ok(all) } else { Err(MIXED.into()) }
         }));
+        let mut members = members(self.first, &mut self.history);
+        for &tid in self.ended.keys() {
+            members.entry(tid).or_default();
+        }
         let mut threads = Vec::new();
-        for (tid, (name, starts)) in self.members() {
+        for (tid, (name, starts)) in members {
             let mut readings = Vec::new();
             if tid != self.first {
                 readings.extend((0..all.len()).map(|nth| all[nth].clone().and(self.reading(tid, starts, nth))));
@@ -143,5 +149,29 @@ impl Family {
         }
         threads[0].1 = rest;
         threads
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use whyslow_perf::Task;
+
+    use super::*;
+
+    #[test]
+    fn a_thread_has_its_parents_name_until_it_takes_its_own() {
+        let task = |tid| Task { pid: 1, tid };
+        let record = |(time, tid, body)| Record { time, task: task(tid), body };
+        let history = [
+            (4, 3, Body::Fork(task(2))),
+            (5, 2, Body::Exit),
+            (3, 2, Body::Name(b"pool".into())),
+            (6, 2, Body::Fork(task(1))),
+            (1, 1, Body::Exec(b"app".into())),
+            (2, 2, Body::Fork(task(1))),
+        ];
+        let found = members(1, &mut history.map(record));
+        let found = Vec::from_iter(found.iter().map(|(&tid, (name, starts))| (tid, name.as_str(), *starts)));
+        assert_eq!(found, [(1, "app", 0), (2, "app", 2), (3, "pool", 1)]);
     }
 }

@@ -72,8 +72,9 @@ const RATIOS: [(&str, Unit, &str, &str); 8] = [
     ("dTLB-miss-rate", Unit::Share, "dTLB-load-misses", "dTLB-loads"),
 ];
 
-/// No code runs without these. A hypervisor may let them open, and count nothing.
-const UNAVOIDABLE: [&str; 5] = ["cycles", "ref-cycles", "instructions", "branches", "L1-dcache-loads"];
+/// Hardly any code runs without these. A hypervisor may let them open, and count nothing.
+const UNAVOIDABLE: [&str; 6] =
+    ["cycles", "ref-cycles", "instructions", "branches", "L1-dcache-loads", "cache-references"];
 const STOOD_STILL: &str = "its counter did not advance while the program ran";
 
 /// A group's tally, and the share of the time that it covers. Time on another kind of core is not time missed.
@@ -98,7 +99,8 @@ fn slots(plan: &Plan, readings: &[Reading], core: usize) -> Result<Vec<Figure>, 
     let mut failure = None;
     for (nth, group) in groups {
         match coverage(plan, readings, nth) {
-            Ok((tally, _)) if tally.counts[0] == 0 => failure = Some("nothing ran on this kind of core".into()),
+            Ok((Tally { running: 0, .. }, _)) => failure = Some("nothing ran on this kind of core".into()),
+            Ok((tally, _)) if tally.counts[0] == 0 => failure = Some(STOOD_STILL.into()),
             Ok((tally, share)) => {
                 let each = tally.counts.iter().map(|&count| count as f64 / tally.counts[0] as f64);
                 rates.extend(group.names.iter().map(String::as_str).zip(each));
@@ -122,7 +124,7 @@ fn rates(plan: &Plan, readings: &[Reading], nth: usize) -> Vec<Figure> {
     rates.events.iter().zip(1..).map(|((name, _), member)| Figure::new(name, rates.unit, rate(member))).collect()
 }
 
-/// Takes back each 0 that cannot be true, and those in its group.
+/// Takes back each 0 that is unlikely to be true, and those in its group.
 fn doubt_zeros<'a>(plan: &'a Plan, readings: &[Reading], counts: &mut IndexMap<&'a str, Estimate>) {
     for (group, reading) in plan.groups.iter().zip(readings).filter(|(group, _)| !group.is_model) {
         let names = group.names.iter().map(String::as_str);

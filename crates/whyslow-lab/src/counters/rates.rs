@@ -46,8 +46,10 @@ const N1_STALLS: Rates = Rates {
     events: &[("frontend-stall-rate", 0x23), ("backend-stall-rate", 0x24)],
 };
 
+type Models = &'static [RangeInclusive<u64>];
+
 /// The maker, the family and the model numbers.
-const CPUS: [(Maker, u64, &[RangeInclusive<u64>], &[Rates]); 3] = [
+const CPUS: [(Maker, u64, Models, &[Rates]); 3] = [
     (Amd, 0x17, &[0x30..=0xff], &[ZEN_2_FILLS, ZEN_WALKS, ZEN_OPERATIONS]),
     (Amd, 0x19, &[0..=0xf, 0x20..=0x2f, 0x40..=0x5f], &[ZEN_3_FILLS, ZEN_WALKS, ZEN_OPERATIONS]),
     (Arm, 0x41, &[0xd0c..=0xd0c], &[N1_STALLS]),

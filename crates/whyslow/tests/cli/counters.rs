@@ -178,6 +178,8 @@ fn threads_of_a_launched_program_are_counted_however_early_they_end(rig: &mut Ri
     skip_unless(rig.can("perf-events"), "perf events are refused")?;
     rig.build("brood.c", "");
     let report = stat(rig, "--per-thread -e '{major-faults,minor-faults},page-faults' ./brood 20");
+    let is_silent = report.0.to_string().contains("this kernel does not report");
+    skip_unless(!is_silent, "this kernel does not report the counts of threads that end")?;
     for event in ["minor-faults", "page-faults"] {
         let rows = Vec::from_iter(figures(&report, event));
         let counts = Vec::from_iter(rows.iter().map(|row| row["value"].as_f64().unwrap_or_else(|| panic!("{row}"))));
