@@ -4,7 +4,9 @@ use ts_rs::TS;
 
 use super::{Label, Lanes, Run, Thread, Weighting, lanes};
 use crate::findings;
-use crate::views::{annotate, calls, deadlocks, gc, heap, locks, memory, stalls, threads, uarch, waits};
+use crate::views::{
+    annotate, blocks, branches, calls, deadlocks, gc, heap, locks, memory, stalls, threads, uarch, waits,
+};
 
 #[test]
 fn the_page_has_these_types() {
@@ -49,6 +51,8 @@ fn the_page_has_these_types() {
         annotate::Limit,
         annotate::Target,
         annotate::SourceLine,
+        blocks::Row,
+        branches::Row,
         calls::Row,
         calls::SlowCall,
         deadlocks::Row,

@@ -16,6 +16,7 @@ const LONGEST_BYTES: u64 = 1 << 16;
 /// Code that ran straight through, from a branch's target to the next branch that was taken. In a processor trace, it ends at
 /// the next branch of any kind.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "BlockRow"))]
 pub struct Row {
     /// The address of its first instruction, in hexadecimal.
     pub from: String,

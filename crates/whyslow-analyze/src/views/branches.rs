@@ -10,6 +10,7 @@ use crate::{Analysis, Place};
 
 /// A branch, and one place that it led to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "BranchRow"))]
 pub struct Row {
     /// Its address in the process, in hexadecimal.
     pub from: String,
@@ -24,23 +25,9 @@ pub struct Row {
     pub to_line: Option<u32>,
     /// How often it was seen taken.
     pub count: u64,
-    /// How many of those are known to have been mispredicted.
-    #[serde(skip)]
-    pub mispredicted: u64,
-    /// The second over the first.
-    #[serde(skip)]
-    pub mispredict_rate: f64,
-    /// Those two figures as they are to be shown.
-    #[serde(flatten)]
-    pub misses: Misses,
-}
-
-/// A branch's mispredicts. A processor trace does not tell them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Misses {
-    /// How many there were.
+    /// How many of those were mispredicted. A processor trace does not tell.
     pub mispredicted: Option<u64>,
-    /// Their share of the times that it was taken.
+    /// The second over the first.
     pub mispredict_rate: Option<f64>,
 }
 
@@ -76,12 +63,8 @@ pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
             to_function: target.function,
             to_line: target.line,
             count,
-            mispredicted,
-            mispredict_rate,
-            misses: Misses {
-                mispredicted: is_sampled.then_some(mispredicted),
-                mispredict_rate: is_sampled.then_some(mispredict_rate),
-            },
+            mispredicted: is_sampled.then_some(mispredicted),
+            mispredict_rate: is_sampled.then_some(mispredict_rate),
         }
     };
     counts.into_iter().map(row).collect()

@@ -4,7 +4,8 @@ use whyslow_perf::Code;
 
 use super::models::{self, Model};
 use super::names;
-use super::system::{Pmu, System};
+use super::rates::{self, Rates};
+use super::system::{Pmu, System, cpus_in};
 
 /// The terms of a ratio share a group.
 const USUAL: &str = "task-clock,page-faults,context-switches,cpu-migrations,{cycles,instructions},\
@@ -18,6 +19,8 @@ pub(super) struct Planned {
     pub core: Option<usize>,
     /// Whether its events are the terms of a model's formulas, and not shown.
     pub is_model: bool,
+    /// The rates that it is for, if it has no names of its own.
+    pub rates: Option<&'static Rates>,
     /// On a hybrid CPU each kind of core has one such group, whose running time is the time spent on that kind.
     pub is_pinned: bool,
     /// Why it is not worth opening.
@@ -26,6 +29,8 @@ pub(super) struct Planned {
 
 pub(super) struct Core {
     pub name: String,
+    /// Its CPUs, where the kernel lists them.
+    pub cpus: Option<Vec<u16>>,
     pub model: Result<&'static Model, String>,
 }
 
@@ -45,10 +50,14 @@ impl Plan {
     /// Counts the `events`, or else the usual ones and top-down. `kernel` says whether kernel mode may be counted.
     pub fn new(system: &System, events: &[String], kernel: bool) -> Result<Self, String> {
         let has_top_down = events.is_empty();
-        let core = |pmu: &Pmu| Core { name: pmu.name.clone(), model: models::find(system, pmu) };
+        let core = |pmu: &Pmu| Core {
+            name: pmu.name.clone(),
+            cpus: cpus_in(&pmu.directory.join("cpus")),
+            model: models::find(system, pmu),
+        };
         let mut cores = Vec::from_iter(system.cores().map(core));
         if cores.is_empty() {
-            cores.push(Core { name: "cpu".into(), model: Err(NO_COUNTERS.into()) });
+            cores.push(Core { name: "cpu".into(), cpus: None, model: Err(NO_COUNTERS.into()) });
         }
         let mut plan = Self { groups: Vec::new(), cores, kernel, has_top_down, notes: Vec::new() };
         for (nth, pmu) in system.cores().enumerate().filter(|_| system.is_hybrid()) {
@@ -63,6 +72,11 @@ impl Plan {
             plan.add(system, names)?;
         }
         for (nth, pmu) in system.cores().enumerate().filter(|_| has_top_down) {
+            for rates in rates::find(system) {
+                let events = [rates.leader].into_iter().chain(rates.events.iter().map(|it| it.1));
+                let codes = events.map(|config| Code::new(pmu.source, config)).collect();
+                plan.groups.push(Planned { codes, core: Some(nth), rates: Some(rates), ..Planned::default() });
+            }
             let Ok(model) = plan.cores[nth].model else { continue };
             for events in model.groups {
                 let events = || [&model.leader].into_iter().chain(*events);

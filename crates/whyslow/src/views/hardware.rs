@@ -59,8 +59,8 @@ pub fn branches(rows: &[branches::Row], page: &mut Page) {
     let [function, line] = function_and_line(rows, |row| &row.place);
     page.table([
         counts("taken", rows, |row| Some(row.count)),
-        counts("missed", rows, |row| row.misses.mispredicted),
-        Column::new("", Kind::Number, rows, |row| row.misses.mispredict_rate.map(units::percent).unwrap_or_default()),
+        counts("missed", rows, |row| row.mispredicted),
+        Column::new("", Kind::Number, rows, |row| row.mispredict_rate.map(units::percent).unwrap_or_default()),
         Column::new("from", Kind::Text, rows, |row| row.from.clone()),
         Column::new("to", Kind::Text, rows, |row| row.to.clone()),
         function,
