@@ -666,6 +666,122 @@ raw_share: number,
  */
 blame_share: number, };
 
+export type BlockRow = {
+/**
+ * The address of its first instruction, in hexadecimal.
+ */
+from: string,
+/**
+ * That of its last.
+ */
+to: string,
+/**
+ * How often it was seen.
+ */
+count: number,
+/**
+ * The sum of those runs, where the CPU times them alone.
+ */
+cycles: number | null,
+/**
+ * The quickest run.
+ */
+min_cycles: number | null,
+/**
+ * The middle one.
+ */
+median_cycles: number | null,
+/**
+ * The slowest.
+ */
+max_cycles: number | null,
+/**
+ * How many runs those four figures are of. The last three are missing where they would be over 65,535.
+ */
+timed_runs: number,
+/**
+ * Its first run in a trace, if that was timed alone.
+ */
+first_cycles: number | null,
+/**
+ * Otherwise the time that covers that run and others, if there is one.
+ */
+first_shared_cycles: number | null,
+/**
+ * The number of blocks in that time.
+ */
+first_shared_blocks: number | null,
+/**
+ * The sum of the times that end with it, and cover blocks before it too.
+ */
+shared_cycles: number | null,
+/**
+ * The mean number of blocks in one of those.
+ */
+shared_blocks: number | null,
+/**
+ * The demangled name.
+ */
+function: string,
+/**
+ * The executable or library.
+ */
+module: string | null,
+/**
+ * The source file.
+ */
+file: string | null,
+/**
+ * The line in it.
+ */
+line: number | null, };
+
+export type BranchRow = {
+/**
+ * Its address in the process, in hexadecimal.
+ */
+from: string,
+/**
+ * That of its target.
+ */
+to: string,
+/**
+ * The function that it led to.
+ */
+to_function: string,
+/**
+ * The line there.
+ */
+to_line: number | null,
+/**
+ * How often it was seen taken.
+ */
+count: number,
+/**
+ * How many of those were mispredicted. A processor trace does not tell.
+ */
+mispredicted: number | null,
+/**
+ * The second over the first.
+ */
+mispredict_rate: number | null,
+/**
+ * The demangled name.
+ */
+function: string,
+/**
+ * The executable or library.
+ */
+module: string | null,
+/**
+ * The source file.
+ */
+file: string | null,
+/**
+ * The line in it.
+ */
+line: number | null, };
+
 export type CallsRow = {
 /**
  * How often it was called. Unknown if it was skipped.
@@ -1194,7 +1310,7 @@ generation: string | null,
  */
 usual_ns: number,
 /**
- * The function that it usually waits in.
+ * The function that it usually waits in, or the name of its frames.
  */
 loop_function: string | null,
 /**

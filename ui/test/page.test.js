@@ -201,7 +201,10 @@ describe("the page", { skip: !CHROMIUM && "Chromium is not installed" }, () => {
       ["Branches", "branches", "count", /branch/],
       ["Blocks", "blocks", "count", /branch/],
     ]) {
-      const path = join(published, readdirSync(published).find((name) => file.test(name)));
+      const path = join(
+        published,
+        readdirSync(published).find((name) => file.test(name)),
+      );
       const page = await rig.open(`${await rig.serve(path)}#view=counters`);
       await page.getByRole("button", { name: part, exact: true }).click();
       await settled(page);

@@ -47,10 +47,16 @@ function Functions(props: Props): JSX.Element {
     numbers("bad guesses", (row) => row.bad_speculation, percent),
     numbers("back end", (row) => row.backend_bound, percent),
     numbers("retiring", (row) => row.retiring, percent),
-    { title: "function", value: (row) => row.function, show: (row) => <Name state={props.state} name={row.function} /> },
+    {
+      title: "function",
+      value: (row) => row.function,
+      show: (row) => <Name state={props.state} name={row.function} />,
+    },
     { title: "module", value: (row) => row.module, width: 160 },
   ];
-  return <List {...props} resource="uarch" flags="--event '{cycles,instructions}' --event top-down" columns={columns} />;
+  return (
+    <List {...props} resource="uarch" flags="--event '{cycles,instructions}' --event top-down" columns={columns} />
+  );
 }
 
 function accesses<R extends MemoryRow | CacheLine>(): Column<R>[] {

@@ -256,8 +256,8 @@ mod tests {
             found(&profile).0
         };
         assert_eq!(with_misses(6, Basis::Precise), Some((Kind::BranchMispredict, Measured)));
-        assert_eq!(with_misses(25, Basis::Precise), None);
-        assert_eq!(with_misses(25, Basis::Interrupt), Some((Kind::BranchMispredict, Inferred)));
+        assert_eq!(with_misses(27, Basis::Precise), None);
+        assert_eq!(with_misses(27, Basis::Interrupt), Some((Kind::BranchMispredict, Inferred)));
     }
 
     /// 0: mov rax, [rax]; 3: dec rdi; 6: jnz 0; ret
