@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
-    Access, Calls, Chunk, Clue, Collection, Frame, FrameId, HeapEntry, Id, Invalid, MemoryLevel, Meta, Module,
+    Access, Calls, Chunk, Clue, Collection, Frame, FrameId, HeapEntry, Id, Invalid, Mark, MemoryLevel, Meta, Module,
     ModuleId, Operand, Process, ProcessId, Profile, Role, Sample, Span, StackEnd, StackId, Stacks, Table, Thread,
     ThreadId, Tracing, Trail, Usage, Wait, WaitId,
 };
@@ -81,6 +81,7 @@ pub struct Builder {
     operands: Vec<Operand>,
     clues: Vec<Clue>,
     calls: Vec<Calls>,
+    marks: Vec<Mark>,
     tracing: Option<Tracing>,
     usage: Vec<Usage>,
     waits: Interned<Wait>,
@@ -170,6 +171,11 @@ impl Builder {
     /// Adds traced calls.
     pub fn calls(&mut self, calls: Calls) {
         self.calls.push(calls);
+    }
+
+    /// Adds a span or a frame.
+    pub fn mark(&mut self, mark: Mark) {
+        self.marks.push(mark);
     }
 
     /// Says what is being traced.
@@ -271,6 +277,7 @@ impl Builder {
         in_chunks(&mut chunks, std::mem::take(&mut self.clues), Chunk::Clues);
         in_chunks(&mut chunks, std::mem::take(&mut self.usage), Chunk::Usage);
         in_chunks(&mut chunks, std::mem::take(&mut self.calls), Chunk::Calls);
+        in_chunks(&mut chunks, std::mem::take(&mut self.marks), Chunk::Marks);
         chunks.extend(self.tracing.take().map(Chunk::Tracing));
         in_chunks(&mut chunks, self.waits.take(), Chunk::Waits);
         self.spans.sort_by_key(|&(thread, _)| thread);

@@ -1,9 +1,9 @@
 //! The pieces that a profile is built from.
 
 use crate::{
-    Access, Calls, Clue, Collection, Frame, FrameId, HeapEntry, MemoryLevel, Meta, Module, ModuleId, Operand, Process,
-    ProcessId, Progress, Role, Runs, Sample, SourceFile, Span, StackId, Symbols, Thread, ThreadId, Tracing, Trail,
-    Usage, Wait,
+    Access, Calls, Clue, Collection, Frame, FrameId, HeapEntry, Mark, MemoryLevel, Meta, Module, ModuleId, Operand,
+    Process, ProcessId, Progress, Role, Runs, Sample, SourceFile, Span, StackId, Symbols, Thread, ThreadId, Tracing,
+    Trail, Usage, Wait,
 };
 
 /// An addition to a profile. It may refer only to what earlier chunks added.
@@ -59,6 +59,8 @@ pub enum Chunk {
     Accesses(Vec<Access>),
     /// More blocks of a processor trace.
     Runs(Vec<Runs>),
+    /// More spans and frames.
+    Marks(Vec<Mark>),
     /// Lines of source.
     Source(Vec<SourceFile>),
     /// Nothing follows.

@@ -15,6 +15,7 @@ mod hardware;
 mod heap;
 mod ids;
 mod managed;
+mod marks;
 mod meta;
 mod names;
 mod operands;
@@ -41,6 +42,7 @@ pub use ids::{
     Table, ThreadId, WaitId,
 };
 pub use managed::{Collection, Duty, Pause, Role};
+pub use marks::{Mark, MarkKind};
 pub use meta::{Cache, Event, Machine, MachineCost, Meta, Progress, Scope, Source, Unit};
 pub use names::{Name, Names, Site};
 pub use operands::Operand;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Access, Calls, Chunk, Clue, Collection, Frame, FrameId, HeapEntry, HeapFact, Id, MemoryLevel, Meta, Module,
+    Access, Calls, Chunk, Clue, Collection, Frame, FrameId, HeapEntry, HeapFact, Id, Mark, MemoryLevel, Meta, Module,
     ModuleId, Operand, Process, ProcessId, Progress, Role, Runs, Sample, Span, StackId, Stacks, Symbols, Table, Thread,
     ThreadId, Tracing, Trail, Usage, Wait, WaitId,
 };
@@ -56,6 +56,8 @@ pub struct Profile {
     pub tracing: Option<Tracing>,
     /// The traced calls.
     pub calls: Vec<Calls>,
+    /// The longest of the spans and frames that the program marked.
+    pub marks: Vec<Mark>,
     /// What is a runtime's, and not the program's.
     pub roles: Vec<Role>,
     /// The pauses for garbage collection.
@@ -232,6 +234,16 @@ impl Profile {
                     self.count(runs.weight())?;
                 }
                 self.runs.extend(all);
+            }
+            Chunk::Marks(all) => {
+                for mark in &all {
+                    require(
+                        self.threads.has(mark.thread) && self.frames.has(mark.name),
+                        "a mark has an unknown thread or name",
+                    )?;
+                    self.count(mark.length)?;
+                }
+                self.marks.extend(all);
             }
             Chunk::Roles(roles) => {
                 let known = |role: &Role| match *role {

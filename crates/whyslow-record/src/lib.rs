@@ -12,6 +12,7 @@ mod error;
 mod heap;
 mod launch;
 mod machine;
+mod marks;
 mod options;
 mod output;
 mod perf;
@@ -24,6 +25,7 @@ mod signals;
 mod sink;
 mod stops;
 mod subject;
+mod timebase;
 mod tuning;
 
 pub use error::Error;

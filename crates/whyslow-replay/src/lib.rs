@@ -19,7 +19,7 @@ mod tasks;
 
 pub use images::Provenance;
 pub use live::{Live, Namer, Window};
-pub use observation::{Account, Blocked, Capture, Counted, Heap, HeapNews, Observation, Origin, Traced, What};
+pub use observation::{Account, Blocked, Capture, Counted, Heap, HeapNews, Marked, Observation, Origin, Traced, What};
 pub use queue::Queue;
 pub use replay::{Replay, Settings, Ticks};
 pub use symbolise::symbolise_unfinished;

@@ -3,7 +3,7 @@
 use whyslow_binary::arch;
 use whyslow_binary::unwind::{Registers, StackCopy};
 use whyslow_perf::{Extras, Mapping, Sample, Task};
-use whyslow_profile::{Blocker, CallSums, Counts, EventId, HeapFact, Module, Tracing};
+use whyslow_profile::{Blocker, CallSums, Counts, EventId, HeapFact, MarkKind, Module, Tracing};
 
 /// A thread's state at one moment, enough to unwind it.
 #[derive(Clone, Debug, Default)]
@@ -137,6 +137,19 @@ pub enum Heap {
     },
 }
 
+/// One thread's spans or frames of one name, in one window. Times are on the observations' clock.
+#[derive(Clone, Debug)]
+pub struct Marked {
+    /// The name.
+    pub name: std::sync::Arc<str>,
+    /// Whether they are frames.
+    pub is_frame: bool,
+    /// All of them.
+    pub sums: CallSums,
+    /// The longest: each one's kind, start and length.
+    pub longest: Vec<(MarkKind, u64, u64)>,
+}
+
 /// What the tracer has to tell.
 #[derive(Clone, Debug)]
 pub enum Traced {
@@ -148,6 +161,8 @@ pub enum Traced {
     Window(u64, Vec<(u32, CallSums)>),
     /// What is being traced.
     State(Tracing),
+    /// The thread's own marks in the window that began at this time.
+    Marked(u64, Vec<Marked>),
 }
 
 /// What was seen.

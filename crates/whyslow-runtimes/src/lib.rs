@@ -11,6 +11,7 @@ mod jit;
 pub mod jvm;
 mod news;
 mod pieces;
+mod registered;
 mod remote;
 mod sampled;
 mod survey;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 
 pub use catalog::{Catalog, SharedCatalog};
 pub use news::{Allocated, Awaited, News, Started, Told};
+pub use registered::Registered;
 pub use survey::{Due, Runtimes};
 use whyslow_binary::unwind::{Cursor, Registers};
 use whyslow_perf::Mapping;

@@ -46,6 +46,8 @@ pub struct Allocated {
 pub enum News {
     /// The process has a runtime.
     Started(Started),
+    /// The process names its generated code itself. A runtime comes first.
+    Registered(Started),
     /// The thread has this name in the program.
     Name(String),
     /// The thread is the runtime's own.

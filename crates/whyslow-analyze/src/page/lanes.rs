@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
-use whyslow_profile::{Id, Nanos, Table, ThreadId};
+use whyslow_profile::{Id, MarkKind, Nanos, Table, ThreadId};
 
 use crate::views::{calls, footprint, gc, stalls};
 use crate::{Analysis, Reason, bare_name, units};
@@ -136,6 +136,24 @@ fn call_marks(analysis: &Analysis<'_>) -> Marks {
     Marks { title: "slow calls", marks }
 }
 
+/// The longest of the program's own frames, outermost spans, and spans just inside those.
+fn own_marks(analysis: &Analysis<'_>) -> [Marks; 3] {
+    let (profile, kept) = (analysis.profile, analysis.times());
+    let lanes = [("frames", MarkKind::Frame), ("spans", MarkKind::Span(0)), ("inner spans", MarkKind::Span(1))];
+    lanes.map(|(title, kind)| {
+        let all = profile.marks.iter().filter(|it| it.kind == kind && analysis.kept_threads[it.thread]);
+        let mut all = Vec::from_iter(all.filter(|it| it.start < kept.end && kept.start < it.times().end));
+        all.sort_by_key(|it| std::cmp::Reverse(it.length));
+        let mark = |it: &whyslow_profile::Mark| Mark {
+            from_ns: it.start,
+            to_ns: it.times().end,
+            tid: Some(profile.threads[it.thread].tid),
+            text: format!("{} {}", analysis.names.name(analysis.names.of(it.name)[0]).function, units::time(it.length)),
+        };
+        Marks { title, marks: all.into_iter().take(MOST_MARKS).map(mark).collect() }
+    })
+}
+
 /// The timeline of the kept time.
 pub fn lanes(analysis: &Analysis<'_>) -> Lanes {
     let (times, bucket_ns) = (analysis.times(), analysis.bucket());
@@ -151,6 +169,7 @@ pub fn lanes(analysis: &Analysis<'_>) -> Lanes {
         live_bytes: Vec::new(),
         marks: [pause_marks(analysis), stall_marks(analysis), call_marks(analysis)]
             .into_iter()
+            .chain(own_marks(analysis))
             .filter(|lane| !lane.marks.is_empty())
             .collect(),
     };

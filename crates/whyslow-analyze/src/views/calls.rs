@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use whyslow_profile::{Call, Calls, FrameId, Nanos, ThreadId, Unit};
+use whyslow_profile::{Call, Calls, FrameId, MarkKind, Nanos, ThreadId, Tracing, Unit};
 
 use super::hotspots::hottest_lines;
 use crate::doing::Doing;
@@ -107,6 +107,11 @@ impl<'a> Analysis<'a> {
     }
 }
 
+/// Whether it is a span or a frame that the program marked itself.
+fn is_marked(place: &Place) -> bool {
+    place.module.as_deref().is_some_and(|module| MarkKind::MODULES.contains(&module))
+}
+
 fn row(analysis: &Analysis<'_>, function: FrameId, all: &[&Calls], explains: bool) -> Row {
     let mut durations: Vec<(Nanos, u64)> = all.iter().flat_map(|calls| calls.sums.durations.iter().copied()).collect();
     durations.sort_unstable();
@@ -128,15 +133,16 @@ fn row(analysis: &Analysis<'_>, function: FrameId, all: &[&Calls], explains: boo
         all.iter().flat_map(|it| it.sums.slowest.iter().map(|&call| (it.thread, call))).collect();
     slowest.sort_unstable_by_key(|it| std::cmp::Reverse(it.1.duration));
     let sum = |part: fn(&Calls) -> Nanos| (timed > 0).then(|| all.iter().map(|&calls| part(calls)).sum());
+    let place = analysis.place(analysis.names.of(function)[0]);
     let (total, own, probe_cost) = (
         sum(|it| it.sums.total),
         sum(|it| it.sums.own),
-        analysis.profile.tracing.as_ref().and_then(|it| it.probe_cost),
+        analysis.profile.tracing.as_ref().and_then(|it| it.probe_cost).filter(|_| !is_marked(&place)),
     );
     let crowded = slowest.iter().filter(|(_, call)| call.elapsed / (FULL_OF_PROBES + 1) > call.duration).count();
     let is_full_of_probes = 2 * crowded > slowest.len();
     Row {
-        place: analysis.place(analysis.names.of(function)[0]),
+        place,
         calls: Some(timed + untimed),
         untimed_calls: Some(untimed),
         total_ns: total,
@@ -161,7 +167,9 @@ fn row(analysis: &Analysis<'_>, function: FrameId, all: &[&Calls], explains: boo
 
 /// The functions that were called, by total time, and then those that were skipped.
 pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
-    let Some(tracing) = &analysis.profile.tracing else { return Vec::new() };
+    if analysis.profile.tracing.is_none() && analysis.profile.calls.is_empty() {
+        return Vec::new();
+    }
     let mut functions: BTreeMap<FrameId, Vec<&Calls>> = BTreeMap::new();
     analysis.calls().for_each(|calls| functions.entry(calls.function).or_default().push(calls));
     let mut functions: Vec<_> = functions.into_iter().collect();
@@ -176,7 +184,7 @@ pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
         let place = sampled.get(&(row.place.function.clone(), row.place.module.clone())).cloned();
         Row { place: place.unwrap_or(row.place), ..row }
     });
-    let skipped = tracing.skipped.iter().map(|[function, module, reason]| Row {
+    let skipped = analysis.profile.tracing.iter().flat_map(|it| &it.skipped).map(|[function, module, reason]| Row {
         place: Place { function: function.clone(), module: Some(module.clone()), ..Place::default() },
         unit: Unit::Nanoseconds,
         skipped: Some(reason.clone()),
@@ -194,11 +202,12 @@ fn some_of<'a>(rows: impl Iterator<Item = &'a Row> + Clone, describe: impl Fn(&R
 
 /// How far tracing changed the program, and what these rows leave out.
 pub fn warnings(analysis: &Analysis<'_>, rows: &[Row]) -> Vec<String> {
-    let Some(tracing) = &analysis.profile.tracing else {
+    let (untraced, profile) = (Tracing::default(), analysis.profile);
+    let Some(tracing) = profile.tracing.as_ref().or((!profile.calls.is_empty()).then_some(&untraced)) else {
         return vec!["This recording has no traced calls: record with --trace FUNCTION.".into()];
     };
-    let (calls, name) =
-        (rows.iter().filter_map(|row| row.calls).sum::<u64>(), |row: &Row| bare_name(&row.place.function));
+    let probed = || rows.iter().filter(|row| !is_marked(&row.place));
+    let (calls, name) = (probed().filter_map(|row| row.calls).sum::<u64>(), |row: &Row| bare_name(&row.place.function));
     let distortion = tracing.probe_cost.filter(|_| calls > 0).map(|cost| {
         let (added, cpu) = (cost * calls as f64, analysis.summary().cpu_ns.unwrap_or(0) as f64);
         let share = (cpu > 0.0).then(|| format!(", or {} of the CPU time", units::percent((added / cpu).min(1.0))));
@@ -230,9 +239,8 @@ pub fn warnings(analysis: &Analysis<'_>, rows: &[Row]) -> Vec<String> {
     let (names, frames) = (&analysis.names, analysis.profile.frames.iter());
     let inlined: rustc_hash::FxHashSet<&str> =
         frames.flat_map(|(id, _)| &names.of(id)[1..]).map(|&site| &*names.name(site).function).collect();
-    let inlined =
-        some_of(rows.iter().filter(|row| row.calls.is_some() && inlined.contains(&*row.place.function)), name)
-            .map(|names| format!("Also inlined in places, where there is no call to count: {names}."));
+    let inlined = some_of(probed().filter(|row| row.calls.is_some() && inlined.contains(&*row.place.function)), name)
+        .map(|names| format!("Also inlined in places, where there is no call to count: {names}."));
     let idle = (calls == 0 && tracing.patched > 0)
         .then(|| format!("{} traced, but not called in this time.", units::counted(tracing.patched, "function")));
     [distortion, idle, short, untimed, inlined, skipped].into_iter().flatten().collect()

@@ -34,6 +34,7 @@ const ROLES: u16 = 23;
 const COLLECTIONS: u16 = 24;
 const TRAILS: u16 = 25;
 const ACCESSES: u16 = 26;
+const MARKS: u16 = 27;
 const RUNS: u16 = 40;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -94,6 +95,7 @@ pub(super) fn encode(chunk: &Chunk) -> Result<(u16, Vec<u8>), Failure> {
         Chunk::Trails(trails) => (TRAILS, pack(trails)?),
         Chunk::Accesses(all) => (ACCESSES, pack(all)?),
         Chunk::Runs(all) => (RUNS, pack(all)?),
+        Chunk::Marks(all) => (MARKS, pack(all)?),
         Chunk::Roles(roles) => (ROLES, pack(roles)?),
         Chunk::Collections(all) => (COLLECTIONS, pack(all)?),
         Chunk::Source(files) => (SOURCE, pack(files)?),
@@ -129,6 +131,7 @@ pub(super) fn decode(kind: u16, bytes: &[u8]) -> Result<Option<Chunk>, Failure> 
         TRAILS => Chunk::Trails(unpack(bytes)?),
         ACCESSES => Chunk::Accesses(unpack(bytes)?),
         RUNS => Chunk::Runs(unpack(bytes)?),
+        MARKS => Chunk::Marks(unpack(bytes)?),
         ROLES => Chunk::Roles(unpack(bytes)?),
         COLLECTIONS => Chunk::Collections(unpack(bytes)?),
         WAITS => Chunk::Waits(unpack(bytes)?),

@@ -23,6 +23,7 @@ fn chunks() -> Vec<Chunk> {
         Some(builder.wait(Wait { stack: stacks[0], blocker: Blocker::Input, call: "read".into(), object: None }));
     builder.span(thread, Span { start: 1, running: 2, blocked: 3, runnable: 4, wait, voluntary: 1, forced: 0 });
     builder.span(thread, Span { start: 10, running: 5, ..Span::default() });
+    builder.mark(Mark { start: 2, length: 7, thread, name: frames[0], kind: MarkKind::Span(1) });
     let mut symbols = Symbols::default();
     let function = symbols.functions.push(Function { name: "f".into(), named: true, file: None, line: None });
     let location =

@@ -76,7 +76,7 @@ pub(crate) struct Collector {
 }
 
 impl Collector {
-    fn start(name: &str, origin: u64, read: impl FnOnce(&Link) + Send + 'static) -> io::Result<Self> {
+    pub(crate) fn start(name: &str, origin: u64, read: impl FnOnce(&Link) + Send + 'static) -> io::Result<Self> {
         /// Demangling recurses as deeply as templates nest.
         const STACK_BYTES: usize = 64 << 20;
         let (end, (sender, batches)) = (Arc::new(AtomicU64::new(u64::MAX)), mpsc::channel());

@@ -24,6 +24,8 @@ pub(crate) unsafe trait Layout {}
 unsafe impl Layout for protocol::Shared {}
 // SAFETY: it has only atomics.
 unsafe impl Layout for calls::Shared {}
+// SAFETY: it has only atomics.
+unsafe impl Layout for whyslow_lwp::wire::Shared {}
 
 pub(crate) struct SharedMemory<T> {
     pub(crate) file: File,
@@ -48,12 +50,6 @@ pub(crate) fn release(word: &AtomicU32) {
     if word.swap(0, SeqCst) != 0 {
         futex(word, libc::FUTEX_WAKE, 1, Duration::ZERO);
     }
-}
-
-/// The clock that the agent times calls by.
-pub(crate) fn ticks() -> u64 {
-    // SAFETY: it only reads the time-stamp counter.
-    unsafe { std::arch::x86_64::_rdtsc() }
 }
 
 impl<T: Layout> SharedMemory<T> {

@@ -8,54 +8,10 @@ use whyslow_profile::{Call, CallSums};
 use whyslow_replay::Traced;
 
 use crate::agent::shared;
-use crate::clock::{self, MILLISECOND};
+use crate::timebase::{LARGEST, Timebase};
 
 /// Each function keeps its slowest call of a window, and up to this many if they are this long.
-const SLOW_CALLS: (usize, u64) = (8, 100_000);
-/// No sum of one window is larger, and with this bound no sum of sums overflows.
-const LARGEST: u64 = 1 << 48;
-
-/// Converts between the CPU's counter and the observations' clock. It gets more exact as the two readings move apart.
-pub(super) struct Timebase {
-    first: (u64, u64),
-    nanos_per_tick: f64,
-}
-
-/// The closest of a few pairs of readings, since the thread can be interrupted between two.
-fn reading() -> (u64, u64) {
-    let bracketed = (0..4).map(|_| (shared::ticks(), clock::now(), shared::ticks()));
-    let (before, time, after) =
-        bracketed.min_by_key(|(before, _, after)| after.wrapping_sub(*before)).unwrap_or_default();
-    (before.midpoint(after), time)
-}
-
-impl Timebase {
-    pub(super) fn new() -> Self {
-        Self { first: reading(), nanos_per_tick: 1.0 }
-    }
-
-    pub(super) fn refine(&mut self) {
-        std::thread::sleep(std::time::Duration::from_nanos((self.first.1 + MILLISECOND).saturating_sub(clock::now())));
-        let (ticks, time) = reading();
-        self.nanos_per_tick = (time - self.first.1) as f64 / ticks.saturating_sub(self.first.0).max(1) as f64;
-    }
-
-    pub(super) fn nanos(&self, ticks: f64) -> f64 {
-        ticks * self.nanos_per_tick
-    }
-
-    pub(super) fn ticks_at(&self, time: u64) -> u64 {
-        self.first.0.saturating_add((time.saturating_sub(self.first.1) as f64 / self.nanos_per_tick) as u64)
-    }
-
-    fn time_at(&self, ticks: u64) -> u64 {
-        self.first.1 + self.length(ticks.wrapping_sub(self.first.0) as i64)
-    }
-
-    fn length(&self, ticks: i64) -> u64 {
-        (self.nanos(ticks as f64).round() as u64).min(LARGEST)
-    }
-}
+pub(crate) const SLOW_CALLS: (usize, u64) = (8, 100_000);
 
 fn sum(cells: &[&Cell], timebase: &Timebase) -> CallSums {
     let (mut sums, mut total, mut own) = (CallSums::default(), 0i64, 0i64);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use harvest::Timebase;
+pub(crate) use harvest::SLOW_CALLS;
 use parking_lot::Mutex;
 use planner::Planner;
 use whyslow_agent::calls::{self, ASKED, PLANS_BYTES, PLANS_START, SLOTS, STUB_BYTES, STUBS, Shared};
@@ -24,8 +24,9 @@ use crate::agent::shared::{self, SharedMemory};
 use crate::clock::{self, MILLISECOND};
 use crate::proc::{self, Status};
 use crate::sampler::note;
+use crate::timebase::Timebase;
 
-const WINDOW: u64 = 100 * MILLISECOND;
+pub(crate) const WINDOW: u64 = 100 * MILLISECOND;
 /// A request, or a full table, wakes the reader sooner.
 const READ_INTERVAL: Duration = Duration::from_millis(20);
 const REAP_INTERVAL: u64 = 100 * MILLISECOND;

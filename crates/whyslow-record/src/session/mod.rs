@@ -17,6 +17,7 @@ use crate::agent::Collector;
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::error::failed;
 use crate::launch::WaitStatus;
+use crate::marks::Marks;
 use crate::output::Output;
 use crate::runtimes::Runtimes;
 use crate::sampler::{Sampler, note};
@@ -78,6 +79,8 @@ pub struct Session {
     signals: Signals,
     sampler: Box<dyn Sampler>,
     collectors: Vec<Collector>,
+    /// Until the target uses it.
+    marks: Option<Marks>,
     runtimes: Runtimes,
     sink: Sink,
     interrupts: Interrupts,
@@ -107,7 +110,7 @@ impl Session {
 
     fn begin(
         options: Options,
-        setup::Prepared { signals, sampler, held, agent, runtimes }: setup::Prepared,
+        setup::Prepared { signals, sampler, held, agent, runtimes, marks }: setup::Prepared,
         batch: Vec<Observation>,
         start_sink: impl FnOnce(Meta, Settings) -> Result<Sink, Error>,
     ) -> Result<Self, Error> {
@@ -130,6 +133,7 @@ impl Session {
             signals,
             sampler,
             collectors,
+            marks,
             runtimes,
             sink,
             interrupts: Interrupts::default(),
@@ -190,6 +194,15 @@ impl Session {
         }
     }
 
+    fn check_marks(&mut self) {
+        let started = self.marks.take_if(|marks| marks.is_used()).map(|marks| marks.start(self.origin));
+        match started {
+            Some(Ok(collector)) => self.collectors.push(collector),
+            Some(Err(error)) => self.batch.push(note(format!("The program's own spans could not be read: {error}."))),
+            None => {}
+        }
+    }
+
     /// Whether there is nothing more to record, given when the target last used the CPU or the launched one ended.
     fn is_over(&mut self, now: u64, last_active: u64) -> bool {
         if self.interrupts.insisted.is_some() {
@@ -221,6 +234,7 @@ impl Session {
                 self.sampler.start(&mut self.batch);
             }
             self.check_cores(now);
+            self.check_marks();
             let is_behind = self.sink.is_behind();
             let next_look = if is_behind { now + URGENT_INTERVAL } else { self.sampler.look(&mut self.batch) };
             self.runtimes.follow(inspected, &mut self.batch);
@@ -271,6 +285,7 @@ impl Session {
         let collected = self.collect(progress);
         self.sampler.stop(&mut self.batch);
         let end = *collected.as_ref().unwrap_or(&self.origin);
+        self.check_marks();
         self.collectors.drain(..).for_each(|collector| collector.finish(end, &mut self.batch));
         // A thread that ptrace still holds could not answer a runtime's last requests.
         while !self.sampler.let_go() {

@@ -9,6 +9,7 @@ use whyslow_runtimes::Wishes;
 use crate::agent::Agent;
 use crate::capabilities::{self, Obstacle};
 use crate::launch::{Held, Inherited};
+use crate::marks::Marks;
 use crate::perf::{PerfSampler, Rings};
 use crate::proc::{self, Status};
 use crate::runtimes::Runtimes;
@@ -24,6 +25,7 @@ pub(super) struct Prepared {
     pub(super) held: Option<Held>,
     pub(super) agent: Option<Agent>,
     pub(super) runtimes: Runtimes,
+    pub(super) marks: Option<Marks>,
 }
 
 /// Tries perf events on a target. `Err(None)` is for when they are not wanted.
@@ -91,6 +93,7 @@ pub(super) fn prepare(
         let runtimes = Runtimes::new(&agent.iter().flatten().fold(wishes, |wishes, agent| agent.offer(wishes)));
         (agent, runtimes)
     };
+    let marks = matches!(options.target, Target::Launch(_)).then(Marks::new).and_then(Result::ok);
     let mut launched = None;
     let (sampler, held): (Box<dyn Sampler>, _) = match &options.target {
         Target::Launch(command) => {
@@ -137,7 +140,7 @@ pub(super) fn prepare(
     } else if is_wanted && agent.is_none() {
         out.push(note("--heap, --trace and --recompile do nothing with --system: no process is changed.".into()));
     }
-    Ok(Prepared { signals, sampler, held, agent: agent.and_then(Result::ok), runtimes })
+    Ok(Prepared { signals, sampler, held, agent: agent.and_then(Result::ok), runtimes, marks })
 }
 
 pub(super) fn describe(options: &Options, method: Method, started_unix: i64) -> Meta {

@@ -89,7 +89,8 @@ impl Replay {
             (News::Note(note), _) => self.builder.note(note),
             (News::Allocated(allocated), _) => drop(self.allocated(task, allocated)),
             (_, None) => {}
-            (News::Started(started), _) => self.start_runtime(task, started, time),
+            (News::Registered(_), _) if self.tasks.managed(task.pid).is_some() => {}
+            (News::Started(started) | News::Registered(started), _) => self.start_runtime(task, started, time),
             (News::Paused(pause), Some(thread)) => self.paused(thread, pause),
             (News::Duty(duty), Some(thread)) => self.builder.role(Role::Thread(thread, duty)),
             (News::Awaits(awaited), _) => self.tasks.get(&mut self.builder, task, time).0.awaits = awaited,

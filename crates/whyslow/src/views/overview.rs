@@ -165,7 +165,11 @@ pub fn overview(analysis: &Analysis<'_>, settings: &Settings, page: &mut Page) {
         section(page, Some("Your code, with the library and kernel time that it causes"), &lines, flat::own);
     }
     let traced = calls::rows(analysis);
-    let about_calls = if analysis.profile.tracing.is_some() { calls::warnings(analysis, &traced) } else { Vec::new() };
+    let about_calls = if analysis.profile.tracing.is_some() || !traced.is_empty() {
+        calls::warnings(analysis, &traced)
+    } else {
+        Vec::new()
+    };
     let called = traced.iter().take(limit.unwrap_or(FUNCTIONS)).take_while(|row| row.skipped.is_none()).count();
     section(page, Some("Traced calls"), &traced[..called], super::calls::calls);
     let allocations = heap::rows(analysis);

@@ -14,6 +14,7 @@ mod jvm;
 mod lab;
 mod launch;
 mod managed;
+mod marks;
 mod pt;
 mod rig;
 mod server;
@@ -81,6 +82,7 @@ fn main() {
         heap::EACH_SOURCE,
         jvm::EACH_SOURCE,
         launch::EACH_SOURCE,
+        marks::EACH_SOURCE,
         stacks::EACH_SOURCE,
         symbols::EACH_SOURCE,
         top::EACH_SOURCE,

@@ -19,18 +19,18 @@ const MOST_STALLS: usize = 2000;
 /// Whether anyone would notice the stall.
 pub(super) fn is_noticed(case: &Case<'_, '_>, row: &Row) -> bool {
     let (profile, Some(origin)) = (case.analysis.profile, &row.origin) else { return false };
-    let (thread, wait) = (&profile.threads[origin.thread], &profile.waits[origin.loop_wait]);
-    let is_pooled = || {
-        let waits_there =
-            |span: &whyslow_profile::Span| span.wait.is_some_and(|it| profile.waits[it].stack == wait.stack);
+    let thread = &profile.threads[origin.thread];
+    let is_pooled = |stack| {
+        let waits_there = |span: &whyslow_profile::Span| span.wait.is_some_and(|it| profile.waits[it].stack == stack);
         profile.spans.iter().any(|(other, spans)| other != origin.thread && spans.iter().any(waits_there))
     };
     let is_first = thread.tid == profile.processes[thread.process].pid;
-    let is_interactive = match wait.blocker {
-        Blocker::Events => true,
-        Blocker::Sleep => origin.waiting_share >= INTERACTIVE,
-        _ => origin.waiting_share >= INTERACTIVE && (is_first || !is_pooled()) && row.reason != Some(Reason::Join),
-    };
+    let is_interactive =
+        origin.wait.map(|it| (&profile.waits[it.id], it.share)).is_none_or(|(wait, share)| match wait.blocker {
+            Blocker::Events => true,
+            Blocker::Sleep => share >= INTERACTIVE,
+            _ => share >= INTERACTIVE && (is_first || !is_pooled(wait.stack)) && row.reason != Some(Reason::Join),
+        });
     let is_reported = row.cause == Cause::Blocked && case.is_reported(origin.site);
     // A managed runtime waits for things of its own as it shuts down.
     let is_runtimes = !profile.roles.is_empty()
