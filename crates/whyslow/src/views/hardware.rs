@@ -9,7 +9,7 @@ use crate::text::{Column, Kind, Page, units};
 /// The commands that record what the views need.
 pub const COUNTS: &str = "whyslow record --event '{cycles,instructions}'";
 pub const LOADS: &str = "perf mem record";
-pub const TRAILS: &str = "perf record -b";
+pub const TRAILS: &str = "perf record -b, or perf record -e intel_pt/cyc/u";
 
 fn counts<R>(title: &'static str, rows: &[R], count: impl Fn(&R) -> Option<u64>) -> Column {
     Column::new(title, Kind::Number, rows, |row| count(row).map(units::count).unwrap_or_default())
@@ -67,6 +67,10 @@ pub fn branches(rows: &[branches::Row], page: &mut Page) {
 pub fn blocks(rows: &[blocks::Row], page: &mut Page) {
     let [function, line] = function_and_line(rows, |row| &row.place);
     let is_shared = rows.iter().any(|row| row.shared_cycles.or(row.first_shared_cycles).is_some());
+    if is_shared {
+        page.line("`shared` and ≤ mark times that cover several blocks. A shared time is listed at the last of them.");
+        page.blank();
+    }
     let first = |row: &blocks::Row| match row.first_shared_cycles {
         Some(cycles) => format!("≤{}", units::count(cycles)),
         None => row.first_cycles.map(units::count).unwrap_or_default(),
@@ -85,8 +89,4 @@ pub fn blocks(rows: &[blocks::Row], page: &mut Page) {
         function,
         line,
     ]);
-    if is_shared {
-        page.blank();
-        page.line("`shared` and ≤ mark times that cover several blocks. A shared time is listed at the last of them.");
-    }
 }

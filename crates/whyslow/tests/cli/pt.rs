@@ -203,7 +203,7 @@ fn libipt_reads_the_same_flow_and_cycles(rig: &mut Rig) -> Outcome {
         rig.make("chmod a+r trace");
         let read = rig.sh(&format!("./ipt_reader trace stepped {:x}", LINKED + BIAS)).ok().stdout;
         let mut lines = read.lines().map(numbers);
-        // libipt has a time for every instruction: that of the last packet. Only where one is exact is it taken.
+        // libipt gives every bit of a TNT the same time, which is exact only for the first.
         let facts = Vec::from_iter(encoder.facts.iter().map(|&fact| match fact {
             Fact::Interrupted => fact,
             Fact::Enabled(_) => Fact::Enabled(lines.next().filter(|line| line[0] == 0).unwrap()[2]),
@@ -223,7 +223,8 @@ fn libipt_reads_the_same_flow_and_cycles(rig: &mut Rig) -> Outcome {
 fn on_two_cpus(program: &Program) -> (File, [Vec<Fact>; 3]) {
     let (mut file, mut facts, mut now) = (File::new(true, false), <[Vec<Fact>; 3]>::default(), 1_234_567);
     let mut cpus = [0, 1].map(|_| Encoder::new(USUAL, now));
-    cpus.iter_mut().for_each(|cpu| _ = cpu.restart());
+    // Skylake gives the address in the kernel at which tracing is about to start.
+    cpus.iter_mut().for_each(|cpu| cpu.sync(Some(0xffff_ffff_8100_0000)));
     let turns = program.steps.chunks(211).flat_map(|steps| [0, 1, 2].map(|process| (process, steps)));
     for (turn, (process, steps)) in turns.enumerate() {
         let (shift, cpu) = (u64::from(process) << 24, &mut cpus[turn % 2]);
@@ -330,6 +331,7 @@ fn packets_are_counted_as_perf_counts_them(rig: &mut Rig) -> Outcome {
     let kinds = Vec::from_iter(kinds.into_values()).join(", ");
     let counts = format!("are {kinds}, with {} bits taken and {} not taken", &facts[3], &facts[4]);
     assert!(report.warns(&counts) && report.warns("not here: "), "{}", report.0["warnings"]);
-    assert!(report.rows().is_empty() && !report.warns("cannot be decoded") && !report.warns("which thread"));
+    assert!(report.rows().is_empty());
+    assert!(!["cannot be decoded", "which thread", "does not fit", "was lost"].iter().any(|it| report.warns(it)));
     Ok(())
 }

@@ -234,6 +234,11 @@ impl Follower<'_> {
                 Packet::Disable(target) => self.disable(target, stamp),
                 Packet::Interrupt(address) => self.interrupt(address),
                 Packet::Passing(address) => self.reach_address(address).map(drop),
+                // Some CPUs give an address after a PSB although tracing is not on yet.
+                Packet::Enable(Some(start)) if flow.position.is_some_and(|it| !it.is_whole) => {
+                    let outcome = self.begin(task(), start, true, stamp);
+                    return self.check(outcome);
+                }
                 Packet::Enable(_) => Err(Lost::Mismatch),
                 _ => return,
             };

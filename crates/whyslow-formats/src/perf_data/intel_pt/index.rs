@@ -13,6 +13,7 @@ use crate::perf_data::container::{self, Container};
 use crate::perf_data::header::Header;
 use crate::perf_data::shared::Shared;
 
+const TIME: u64 = 1 << 2;
 const SAMPLE: u32 = 9;
 const AUX: u32 = 11;
 const ITRACE_START: u32 = 12;
@@ -35,6 +36,7 @@ pub(super) struct Index {
     pub(super) lost_records: u64,
     /// When tracing started, if the records have times.
     pub(super) start: Option<u64>,
+    /// Whether the trace and the records can be put in one order.
     pub(super) has_times: bool,
     /// When each CPU got a thread, or lost it.
     switches: FxHashMap<u32, Vec<(u64, Option<Task>)>>,
@@ -76,8 +78,9 @@ impl Index {
             }
             Body::SwitchIn => Some(true),
             Body::SwitchOut { .. } | Body::Exit => Some(false),
-            Body::Map(_) => {
-                self.has_times |= time > 0;
+            // The kernel does not report the start of tracing in a thread that inherits it.
+            Body::Fork(_) => {
+                self.traced.insert(task);
                 None
             }
             Body::Lost(count) => {
@@ -111,7 +114,8 @@ impl Index {
                 _ => None,
             };
         }
-        index.has_times &= has_trace_times;
+        let has_time = |layout: &Layout| layout.has_trailers && layout.fields & TIME != 0;
+        index.has_times = has_trace_times && header.events.iter().all(|event| has_time(&event.layout));
         if !index.has_times || !header.events.iter().any(|event| event.has_switches) {
             index.switches.clear();
         }
