@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use whyslow_binary::Image;
 
 use crate::formats::manifest;
+use crate::managed::sum;
 use crate::rig::{Outcome, Report, Rig, need, skip_unless};
 use crate::{Test, tests};
 
@@ -280,6 +281,18 @@ fn gaps_and_missing_code_are_reported(rig: &mut Rig) -> Outcome {
         let counts = true_blocks(&encoder.facts).into_iter().map(|(key, row)| (key, json!({"count": row["count"]})));
         assert_eq!(rows(&report, &["count"]), Rows::from_iter(counts));
     }
+
+    // Where the trace goes on after an overflow, a block may have begun earlier. That one run is left out.
+    let mut encoder = Encoder::new(Style { period: usize::MAX, ..USUAL }, 1000);
+    encoder.restart();
+    encoder.overflow(before[0].address, &after[1..]);
+    let report = view(rig, &program.file(&encoder.bytes).bytes(false), "blocks");
+    let runs = after.iter().filter(|step| step.kind != Kind::Plain).count();
+    assert!(sum(&report, "count") == (runs - 1) as f64 && report.warns("overflowed") && !report.warns("does not fit"));
+
+    let mut twice = program.file(&encoder.bytes);
+    twice.exec(THREAD, &program.path, &program.build_id, LINKED);
+    assert!(view(rig, &twice.bytes(false), "blocks").warns("called exec"));
 
     // A trace that begins in the middle has no block that did not run.
     let whole = program.encode(USUAL);

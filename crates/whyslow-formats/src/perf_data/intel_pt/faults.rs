@@ -27,6 +27,8 @@ pub(super) struct Faults {
     pub(super) losses: u64,
     pub(super) lost_records: u64,
     pub(super) unreadable: u64,
+    /// Whether a process changed its program, and nothing says when.
+    pub(super) has_untimed_exec: bool,
     pub(super) causes: BTreeSet<Lost>,
     /// The branches that have a packet or a bit, and those of them that were followed.
     pub(super) branches: u64,
@@ -79,6 +81,11 @@ impl Faults {
                      paths, or in ~/.debug (see perf archive). Generated and 32-bit code cannot be followed.",
                     missing.join(", ")
                 )
+            }),
+            self.has_untimed_exec.then(|| {
+                "A process called exec, and without times its whole trace is read as its last program's, so some \
+                 blocks may be wrong. Record with tsc=1, and without --per-thread."
+                    .into()
             }),
             has(Lost::Kernel).then(|| "The kernel's code is not followed. Record with intel_pt/cyc/u.".into()),
             has(Lost::Thread).then(|| {

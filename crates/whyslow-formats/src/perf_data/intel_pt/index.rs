@@ -38,6 +38,9 @@ pub(super) struct Index {
     pub(super) start: Option<u64>,
     /// Whether the trace and the records can be put in one order.
     pub(super) has_times: bool,
+    /// Whether a process ran one program after another.
+    pub(super) has_second_exec: bool,
+    executed: FxHashSet<u32>,
     /// When each CPU got a thread, or lost it.
     switches: FxHashMap<u32, Vec<(u64, Option<Task>)>>,
     pids: FxHashMap<u32, u32>,
@@ -81,6 +84,10 @@ impl Index {
             // The kernel does not report the start of tracing in a thread that inherits it.
             Body::Fork(_) => {
                 self.traced.insert(task);
+                None
+            }
+            Body::Exec(_) => {
+                self.has_second_exec |= !self.executed.insert(task.pid);
                 None
             }
             Body::Lost(count) => {

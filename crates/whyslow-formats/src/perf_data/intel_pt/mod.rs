@@ -58,6 +58,7 @@ impl<'a> Trace<'a> {
         }
         let (mut index, mut found) = (Index::new(input, header, setup.has_times), Found::default());
         (found.faults.losses, found.faults.lost_records) = (index.loss_count, index.lost_records);
+        found.faults.has_untimed_exec = index.has_second_exec && !index.has_times;
         let streams =
             Vec::from_iter(std::mem::take(&mut index.pieces).into_iter().map(|(owner, (reference, pieces))| {
                 let buffer = Buffer::new(&pieces, index.losses.entry(owner).or_default(), &mut found.faults);

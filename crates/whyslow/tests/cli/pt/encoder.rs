@@ -197,7 +197,19 @@ impl Encoder {
 
     /// Comes from the kernel, and goes back there by a system call or else by an interrupt.
     pub fn run(&mut self, steps: &[Step]) {
-        let mut is_on = false;
+        self.go_on(steps, false);
+    }
+
+    /// Starts at `address`, and drops every packet from there until `steps`.
+    pub fn overflow(&mut self, address: u64, steps: &[Step]) {
+        self.enable(address);
+        self.bytes.extend([0x02, 0xf3]);
+        (self.last_address, self.calls) = (0, 0);
+        self.address(FUP, steps[0].address);
+        self.go_on(steps, true);
+    }
+
+    fn go_on(&mut self, steps: &[Step], mut is_on: bool) {
         for &step in steps {
             if !is_on {
                 self.enable(step.address);
