@@ -32,6 +32,20 @@ fn chunks() -> Vec<Chunk> {
     let meta = Meta { events: [Event::default()].into_iter().collect(), ..Meta::default() };
     let mut chunks = vec![Chunk::Meta(Box::new(meta))];
     chunks.extend(builder.take());
+    let (start, lap) = ((0x5000, frames[1]), Lap { cycles: 90, blocks: 2 });
+    chunks.push(Chunk::Runs(vec![Runs {
+        thread,
+        stack: stacks[0],
+        start,
+        end: start,
+        count: 3,
+        cycles: 8,
+        times: vec![(4, 2)],
+        shared: lap,
+        shared_laps: 1,
+        first: Some(lap),
+        targets: vec![(start, 2)],
+    }]));
     chunks.extend([Chunk::Symbols(module, Box::new(symbols)), Chunk::End]);
     chunks
 }
