@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use whyslow_binary::Image;
 
 use crate::formats::manifest;
+use crate::managed::sum;
 use crate::rig::{Outcome, Report, Rig, need, skip_unless};
 use crate::{Test, tests};
 
@@ -203,7 +204,7 @@ fn libipt_reads_the_same_flow_and_cycles(rig: &mut Rig) -> Outcome {
         rig.make("chmod a+r trace");
         let read = rig.sh(&format!("./ipt_reader trace stepped {:x}", LINKED + BIAS)).ok().stdout;
         let mut lines = read.lines().map(numbers);
-        // libipt has a time for every instruction: that of the last packet. Only where one is exact is it taken.
+        // libipt gives every bit of a TNT the same time, which is exact only for the first.
         let facts = Vec::from_iter(encoder.facts.iter().map(|&fact| match fact {
             Fact::Interrupted => fact,
             Fact::Enabled(_) => Fact::Enabled(lines.next().filter(|line| line[0] == 0).unwrap()[2]),
@@ -223,7 +224,8 @@ fn libipt_reads_the_same_flow_and_cycles(rig: &mut Rig) -> Outcome {
 fn on_two_cpus(program: &Program) -> (File, [Vec<Fact>; 3]) {
     let (mut file, mut facts, mut now) = (File::new(true, false), <[Vec<Fact>; 3]>::default(), 1_234_567);
     let mut cpus = [0, 1].map(|_| Encoder::new(USUAL, now));
-    cpus.iter_mut().for_each(|cpu| _ = cpu.restart());
+    // Skylake gives the address in the kernel at which tracing is about to start.
+    cpus.iter_mut().for_each(|cpu| cpu.sync(Some(0xffff_ffff_8100_0000)));
     let turns = program.steps.chunks(211).flat_map(|steps| [0, 1, 2].map(|process| (process, steps)));
     for (turn, (process, steps)) in turns.enumerate() {
         let (shift, cpu) = (u64::from(process) << 24, &mut cpus[turn % 2]);
@@ -280,6 +282,18 @@ fn gaps_and_missing_code_are_reported(rig: &mut Rig) -> Outcome {
         assert_eq!(rows(&report, &["count"]), Rows::from_iter(counts));
     }
 
+    // Where the trace goes on after an overflow, a block may have begun earlier. That one run is left out.
+    let mut encoder = Encoder::new(Style { period: usize::MAX, ..USUAL }, 1000);
+    encoder.restart();
+    encoder.overflow(before[0].address, &after[1..]);
+    let report = view(rig, &program.file(&encoder.bytes).bytes(false), "blocks");
+    let runs = after.iter().filter(|step| step.kind != Kind::Plain).count();
+    assert!(sum(&report, "count") == (runs - 1) as f64 && report.warns("overflowed") && !report.warns("does not fit"));
+
+    let mut twice = program.file(&encoder.bytes);
+    twice.exec(THREAD, &program.path, &program.build_id, LINKED);
+    assert!(view(rig, &twice.bytes(false), "blocks").warns("called exec"));
+
     // A trace that begins in the middle has no block that did not run.
     let whole = program.encode(USUAL);
     let report = view(rig, &program.file(&whole.bytes[700..]).bytes(false), "blocks");
@@ -330,6 +344,7 @@ fn packets_are_counted_as_perf_counts_them(rig: &mut Rig) -> Outcome {
     let kinds = Vec::from_iter(kinds.into_values()).join(", ");
     let counts = format!("are {kinds}, with {} bits taken and {} not taken", &facts[3], &facts[4]);
     assert!(report.warns(&counts) && report.warns("not here: "), "{}", report.0["warnings"]);
-    assert!(report.rows().is_empty() && !report.warns("cannot be decoded") && !report.warns("which thread"));
+    assert!(report.rows().is_empty());
+    assert!(!["cannot be decoded", "which thread", "does not fit", "was lost"].iter().any(|it| report.warns(it)));
     Ok(())
 }
