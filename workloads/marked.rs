@@ -6,23 +6,26 @@ use std::time::{Duration, Instant};
 
 use whyslow_lwp as lwp;
 
-#[inline(always)]
-fn spin(millis: u64) {
-    let start = Instant::now();
-    while start.elapsed() < Duration::from_millis(millis) {
-        (0..2000).for_each(|nth| _ = black_box(nth));
-    }
+macro_rules! spin {
+    ($millis:literal) => {{
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_millis($millis) {
+            for nth in 0..2000 {
+                black_box(nth);
+            }
+        }
+    }};
 }
 
 #[inline(never)]
 fn rebuild() {
-    spin(300);
+    spin!(300);
 }
 
 #[inline(never)]
 fn walk(depth: u32) {
     let _span = lwp::span("walk");
-    if depth > 0 { walk(depth - 1) } else { spin(1) }
+    if depth > 0 { walk(depth - 1) } else { spin!(1) }
 }
 
 /// push rbp; mov rbp, rsp; 1: imul rax, rax; dec rdi; jnz 1b; pop rbp; ret

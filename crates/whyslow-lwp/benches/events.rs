@@ -1,4 +1,4 @@
-//! What each event costs, beside a bare read of the clock and the `tracing` crate. `docs/lwp.md` explains the figures.
+//! What each event costs, beside a bare read of the clock and the `tracing` crate. `docs/performance.md` has the figures.
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -14,13 +14,15 @@ fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// Nanoseconds a call, with the loop's own share. Nothing stays in a register from one to the next.
+/// Nanoseconds a call, with the loop's own share. No thread's state stays in a register from one to the next.
 #[inline(never)]
 fn batch(mut call: impl FnMut(u64)) -> f64 {
     let start = Instant::now();
-    for nth in 0..BATCH {
-        call(nth);
-        black_box(());
+    for nth in (0..BATCH).step_by(4) {
+        for nth in [nth, nth + 1, nth + 2, nth + 3] {
+            call(nth);
+            black_box(());
+        }
     }
     start.elapsed().as_nanos() as f64 / BATCH as f64
 }
@@ -58,10 +60,14 @@ fn enabled() {
     };
     // It keeps spans, and does nothing with them or with events: the least that a subscriber can cost.
     tracing::subscriber::set_global_default(tracing_subscriber::registry()).unwrap();
-    let [clock, insert, value, span, drain, their_event, their_span] = in_turns([
+    let [clock, insert, value, counted, span, drain, their_event, their_span] = in_turns([
         &mut || batch(|_| _ = black_box(lwp::wire::ticks())),
         &mut || drained(batch(|nth| lwp::insert(1, nth))),
         &mut || batch(|nth| lwp::value(1, nth)),
+        &mut || {
+            let mut countdown = lwp::Countdown::new();
+            batch(move |nth| countdown.value(1, nth))
+        },
         &mut || drained(batch(|_| drop(lwp::span("span")))),
         &mut || {
             (0..BATCH).for_each(|nth| lwp::insert(1, nth));
@@ -74,6 +80,7 @@ fn enabled() {
     ]);
     assert_eq!(reader.borrow().missed(), 0);
     show("ns for value, not sampled", value, Some(1.0));
+    show("the same with a countdown of the caller's own", counted, Some(1.0));
     show("ns for a bare read of the CPU's clock", clock, None);
     show("insert / that", insert / clock, Some(1.3));
     show("a span / that", span / clock, None);

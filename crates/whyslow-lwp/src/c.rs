@@ -142,7 +142,7 @@ pub extern "C" fn lwp_reader_free(_reader: Option<Box<Reader>>) {}
 /// Adds an event to the calling thread's ring, if it has one.
 #[unsafe(no_mangle)]
 pub extern "C" fn lwp_insert(id: u32, value: u64) {
-    thread::insert_at(|| 0, id, value);
+    thread::insert_from_nowhere(id, value);
 }
 
 /// The same, for one call in each interval.

@@ -56,4 +56,4 @@ pub use reader::Reader;
 pub use recent::{Common, Hot, Recent};
 pub use record::{Kind, Record};
 pub use source::Source;
-pub use thread::{Span, disable, frame, insert, span, value};
+pub use thread::{Countdown, Span, disable, frame, insert, span, value};

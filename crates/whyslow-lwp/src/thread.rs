@@ -50,19 +50,20 @@ thread_local! {
     static OWNER: Owner = const { Owner(Cell::new(None)) };
 }
 
-impl Local {
-    #[inline(always)]
-    fn push(&self, kind: Kind, id: u32, words: impl FnOnce() -> [u64; 3]) {
-        // SAFETY: this thread's `OWNER` holds what it points to, and clears it before letting go.
-        if let Some(shared) = unsafe { self.shared.get().as_ref() } {
-            shared.push(kind, id, words());
-        }
+#[inline(always)]
+fn push(kind: Kind, id: u32, words: impl FnOnce() -> [u64; 3]) {
+    // SAFETY: this thread's `OWNER` holds what it points to, and clears it before letting go.
+    if let Some(shared) = unsafe { LOCAL.with(|local| local.shared.get()).as_ref() } {
+        shared.push(kind, id, words());
     }
+}
 
-    fn restart_countdown(&self) {
+impl Local {
+    /// The calls until the next value is kept, or 0 if none will be.
+    fn next_gap(&self) -> u64 {
         let (interval, mut random) = (self.interval.get(), self.random.get());
         if random == 0 || interval < 2 {
-            return self.countdown.set(interval);
+            return interval;
         }
         // Marsaglia's xorshift.
         random ^= random << 13;
@@ -71,7 +72,7 @@ impl Local {
         self.random.set(random);
         let spread = interval / 2;
         let offset = (u128::from(random) * u128::from(2 * spread + 1)) >> 64;
-        self.countdown.set((interval - spread).saturating_add(offset as u64));
+        (interval - spread).saturating_add(offset as u64)
     }
 
     /// Passes the start or end of a span, or a frame, to the recorder, and says whether anybody listens.
@@ -87,6 +88,7 @@ pub(crate) fn forget() {
     LOCAL.with(|local| {
         local.shared.set(ptr::null());
         local.countdown.set(0);
+        local.interval.set(0);
         local.is_quiet.set(false);
     });
 }
@@ -99,7 +101,7 @@ pub(crate) fn enable(shared: Arc<Shared>, interval: u64, seed: Option<u64>) -> i
         local.shared.set(Arc::as_ptr(&shared));
         local.interval.set(interval);
         local.random.set(seed.unwrap_or(0));
-        local.restart_countdown();
+        local.countdown.set(local.next_gap());
     });
     shared.switch(true);
     Ok(())
@@ -111,9 +113,8 @@ pub fn disable() {
     OWNER.try_with(|owner| owner.0.take()).ok().flatten().inspect(|shared| shared.close());
 }
 
-#[inline(always)]
-pub(crate) fn insert_at(address: impl FnOnce() -> u64, id: u32, value: u64) {
-    LOCAL.with(|local| local.push(Kind::Inserted, id, || [ticks(), address(), value]));
+pub(crate) fn insert_from_nowhere(id: u32, value: u64) {
+    push(Kind::Inserted, id, || [ticks(), 0, value]);
 }
 
 /// Adds an event to the calling thread's ring, if it has one. The program chooses what `id` and `value` mean.
@@ -126,29 +127,22 @@ pub(crate) fn insert_at(address: impl FnOnce() -> u64, id: u32, value: u64) {
 /// ```
 #[inline(always)]
 pub fn insert(id: u32, value: u64) {
-    let address = here();
-    insert_at(|| address, id, value);
+    push(Kind::Inserted, id, || [ticks(), here(), value]);
 }
 
 #[cold]
 #[inline(never)]
 fn keep_value(address: u64, id: u32, value: u64) {
-    LOCAL.with(|local| {
-        local.restart_countdown();
-        local.push(Kind::Value, id, || [ticks(), address, value]);
-    });
+    LOCAL.with(|local| local.countdown.set(local.next_gap()));
+    push(Kind::Value, id, || [ticks(), address, value]);
 }
 
 /// Counts a value, and says whether it is the one to keep.
 #[inline(always)]
 fn is_due() -> bool {
-    LOCAL.with(|local| match local.countdown.get() {
-        left @ 2.. => {
-            local.countdown.set(left - 1);
-            false
-        }
-        left => left == 1,
-    })
+    let Some(left) = LOCAL.with(|local| local.countdown.get()).checked_sub(1) else { return false };
+    LOCAL.with(|local| local.countdown.set(left));
+    left == 0
 }
 
 pub(crate) fn value_from_nowhere(id: u32, value: u64) {
@@ -164,6 +158,54 @@ pub(crate) fn value_from_nowhere(id: u32, value: u64) {
 pub fn value(id: u32, value: u64) {
     if is_due() {
         keep_value(here(), id, value);
+    }
+}
+
+/// A countdown of the caller's own, for [`value`]. As a local variable it stays in a register, where the thread's has to
+/// be stored and loaded again between one call and the next.
+///
+/// ```
+/// let mut reader = whyslow_lwp::Config::new().values(100).enable()?;
+/// let mut countdown = whyslow_lwp::Countdown::new();
+/// (0..1000).for_each(|nth| countdown.value(0, nth));
+/// assert_eq!(reader.drain(|record| assert_eq!(record.value() % 100, 99)), 10);
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct Countdown(u64);
+
+impl Countdown {
+    /// It has the interval of the calling thread, and follows a change of that within 65,536 calls or one interval.
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self(Self::gap())
+    }
+
+    fn gap() -> u64 {
+        Some(LOCAL.with(Local::next_gap)).filter(|&gap| gap > 0).unwrap_or(1 << 16)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn keep(address: u64, id: u32, value: u64) -> u64 {
+        if LOCAL.with(|local| local.interval.get()) > 0 {
+            push(Kind::Value, id, || [ticks(), address, value]);
+        }
+        Self::gap()
+    }
+
+    /// Like [`value`].
+    #[inline(always)]
+    pub fn value(&mut self, id: u32, value: u64) {
+        self.0 -= 1;
+        if self.0 == 0 {
+            self.0 = Self::keep(here(), id, value);
+        }
+    }
+}
+
+impl Default for Countdown {
+    fn default() -> Self {
+        Self::new()
     }
 }
 
@@ -198,7 +240,7 @@ fn end(name: &'static [u8], start: u64, depth: u32) {
     let (now, (length, address)) = (ticks(), named(name));
     LOCAL.with(|local| {
         local.depth.set(local.depth.get().min(depth));
-        local.push(Kind::Span, length, || [now, address, now.saturating_sub(start)]);
+        push(Kind::Span, length, || [now, address, now.saturating_sub(start)]);
         local.mark(Tag::End, name, depth, [now, start]);
     });
 }
@@ -245,7 +287,7 @@ pub fn span(name: &'static str) -> Span {
 pub(crate) fn mark_frame(name: &'static [u8]) {
     let (now, (length, address)) = (ticks(), named(name));
     LOCAL.with(|local| {
-        local.push(Kind::Frame, length, || [now, address, 0]);
+        push(Kind::Frame, length, || [now, address, 0]);
         local.mark(Tag::Frame, name, 0, [now, 0]);
     });
 }
