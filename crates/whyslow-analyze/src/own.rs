@@ -7,7 +7,10 @@ use whyslow_profile::{Module, ModuleId, ModuleKind, Name, Names, Profile, Role, 
 /// Where distributions, toolchains and package managers keep libraries and their sources.
 const FOREIGN_STARTS: [&str; 8] =
     ["/usr/lib", "/lib/", "/lib64/", "/usr/include/", "/usr/local/include/", "/rustc/", "/rust/deps/", "library/"];
-const FOREIGN_PARTS: [&str; 14] = [
+const FOREIGN_PARTS: [&str; 17] = [
+    "/dist-packages/",
+    "/lib/python3.",
+    "/pkg/mod/",
     "/.cargo/registry/",
     "/.cargo/git/",
     "/cargo/registry/",
@@ -23,6 +26,8 @@ const FOREIGN_PARTS: [&str; 14] = [
     "/_deps/",
     "/sysdeps/",
 ];
+/// What interpreters call the files that are built into them.
+const BUILT_IN: [&str; 2] = ["<frozen ", "node:"];
 /// The C and C++ runtimes, wherever they are installed.
 const RUNTIME_MODULES: [&str; 9] =
     ["libc.so", "libc-", "ld-linux", "ld-musl", "libpthread", "libm.so", "libstdc++", "libc++", "libgcc_s"];
@@ -117,12 +122,17 @@ fn is_foreign_name(name: &str) -> bool {
 
 fn guess(site: &Site<'_>, name: &Name<'_>, module: Code) -> Code {
     let is_foreign = match site.file.filter(|file| file.contains('/')) {
+        _ if site.file.is_some_and(|file| BUILT_IN.iter().any(|start| file.starts_with(start))) => true,
         // A build of glibc records relative paths, and a build of the user's own seldom does.
         Some(file) => is_foreign_path(file) || (!file.starts_with('/') && is_foreign_name(&name.function)),
         None => is_foreign_name(&name.function),
     };
     match module {
-        _ if !name.is_real && name.function.starts_with('[') => Code::Other,
+        _ if name.function.starts_with('[')
+            && (!name.is_real || site.file.is_none() && name.function.ends_with(']')) =>
+        {
+            Code::Other
+        }
         Code::Own if is_foreign => Code::Standard,
         module => module,
     }

@@ -148,9 +148,14 @@ impl Analysis<'_> {
             )
         });
         let guessed = noticeable(summary.guessed_stack_share).map(|share| {
+            let or_late = if self.profile.roles.is_empty() {
+                ""
+            } else {
+                " A runtime's frames are marked so too where the sample does not confirm them."
+            };
             format!(
                 "{share} of stacks pass through code without unwind tables, so some callers are guessed; they start at \
-                 [guessed]. Build that code with -fasynchronous-unwind-tables."
+                 [guessed]. Build that code with -fasynchronous-unwind-tables.{or_late}"
             )
         });
         cut.into_iter().chain(guessed).collect()

@@ -5,6 +5,7 @@
 
 mod bytes;
 mod debug_files;
+pub mod go;
 mod image;
 pub mod instruction;
 pub mod patch;

@@ -79,6 +79,9 @@ pub struct Wait {
 }
 
 impl Wait {
+    /// The object that is the lock by which an interpreter lets only one thread run at a time.
+    pub const INTERPRETER_LOCK: &str = "GIL";
+
     /// The word, if that is what it waits on.
     pub fn word(&self) -> Option<&Word> {
         if let Blocker::Word(word) = &self.blocker { Some(word) } else { None }

@@ -40,7 +40,10 @@ impl Runtimes {
     }
 
     fn mapped(&mut self, pid: u32, mappings: &[whyslow_perf::Mapping], time: u64, out: &mut Vec<Observation>) {
-        if mappings.iter().filter(|mapping| self.all.mapped(pid, mapping, time)).count() > 0 {
+        let mut told = Vec::new();
+        let is_found = mappings.iter().filter(|mapping| self.all.mapped(pid, mapping, time, &mut told)).count() > 0;
+        self.pass_on(pid, told, time, out);
+        if is_found {
             self.due.insert(pid, Due { next: 0, ..Due::NEVER });
             let now = clock::now();
             out.extend(
@@ -57,28 +60,41 @@ impl Runtimes {
         }
     }
 
+    /// Lets a runtime look at a thread that has just been sampled, or explain why it is blocked.
+    fn show(&mut self, task: Task, what: &mut What, time: &mut u64) {
+        let Some(due) = self.due.get_mut(&task.pid) else { return };
+        let (tid, is_look) =
+            (self.inner_tids.get(&task.tid).copied().unwrap_or(task.tid), matches!(what, What::Blocked(_)));
+        let blocked = match what {
+            What::Blocked(blocked) => Some(&mut **blocked),
+            What::Account(account) if account.blocked.is_some() => account.blocked.as_mut(),
+            What::Tick(..) | What::Stop(..) | What::Counted(_) => None,
+            _ => return,
+        };
+        if self.all.seen(task, tid, blocked.is_some()) {
+            due.next = 0;
+        }
+        if let Some(blocked) = blocked
+            && let Blocker::Word(word) = blocked.blocker
+            && let Some(awaited) = self.all.explain(task.pid, tid, word.address)
+        {
+            (blocked.blocker, blocked.object, blocked.owner) = awaited.into_parts();
+        }
+        // The look now lasts until here, and is good only if the thread has slept all through it.
+        *time = if is_look { clock::now() } else { *time };
+    }
+
     /// Takes note of the observations from `first` on, and has the runtimes explain the waits among them.
     pub(crate) fn follow(&mut self, first: usize, batch: &mut Vec<Observation>) {
         let mut out = Vec::new();
         for Observation { time, task, what } in &mut batch[first..] {
-            let blocked = match what {
-                What::Blocked(blocked) => Some(&mut **blocked),
-                What::Account(account) => account.blocked.as_mut(),
-                _ => None,
-            };
-            if let Some(blocked) =
-                blocked.filter(|it| matches!(it.blocker, Blocker::Word(_)) && self.due.contains_key(&task.pid))
-            {
-                let awaited = self.all.explain(task.pid, self.inner_tids.get(&task.tid).copied().unwrap_or(task.tid));
-                awaited
-                    .into_iter()
-                    .for_each(|awaited| (blocked.blocker, blocked.object, blocked.owner) = awaited.into_parts());
-                // The look now lasts until here, and is good only if the thread has slept all through it.
-                *time = if matches!(what, What::Blocked(_)) { clock::now() } else { *time };
-            }
+            self.show(*task, what, time);
             match what {
                 What::Map(mapping) => self.mapped(task.pid, std::slice::from_ref(mapping), *time, &mut out),
                 What::Maps(mappings) => self.mapped(task.pid, mappings, *time, &mut out),
+                What::Fork(parent) if parent.pid != task.pid => {
+                    self.mapped(task.pid, self.all.inheritance(parent.pid).as_slice(), *time, &mut out);
+                }
                 What::Name(name) | What::Found { name, .. } => out.extend(self.named(*task, name, *time)),
                 What::InnerTid(inner) => {
                     self.inner_tids.insert(task.tid, *inner);

@@ -2,9 +2,9 @@
 
 use rustc_hash::FxHashMap;
 use whyslow_binary::unwind::{Cursor, Exit, Place};
-use whyslow_profile::{Builder, Frame, FrameId, ModuleId, StackEnd, StackId};
+use whyslow_profile::{Builder, Frame, FrameId, ModuleId, Pause, StackEnd, StackId};
 
-use whyslow_runtimes::{Awaited, Caller};
+use whyslow_runtimes::{Awaited, Caller, Finish, InFile, Moment, Part};
 
 use crate::Capture;
 use crate::images::{self, Images};
@@ -20,7 +20,7 @@ const STUB_BYTES: u64 = whyslow_agent::calls::STUB_BYTES as u64;
 pub(crate) struct Walker {
     frames: Vec<FrameId>,
     /// What one look-up gives for an address: its frame, and how to leave it.
-    known: FxHashMap<(ModuleId, u64, bool), (FrameId, Exit)>,
+    known: FxHashMap<(ModuleId, u64, bool), (Option<FrameId>, Exit)>,
     pub(crate) kernel: Option<ModuleId>,
     /// The return address that each of the tracer's stubs stands for.
     pub(crate) stubs: FxHashMap<u64, u64>,
@@ -28,6 +28,10 @@ pub(crate) struct Walker {
     pub(crate) generated_leaf: Option<u64>,
     /// What its innermost managed frames say that the thread waits for.
     pub(crate) awaited: Option<Awaited>,
+    /// The pause that it has shown to be over.
+    pub(crate) pause: Option<Pause>,
+    /// The positions of its frames that are an interpreter's, and whether each was interpreting.
+    interpreter: Vec<(usize, bool)>,
     /// Where each frame's function starts.
     functions: FxHashMap<FrameId, Option<(ModuleId, u64)>>,
 }
@@ -52,11 +56,12 @@ impl Walker {
         builder: &mut Builder,
         process: &LiveProcess,
         capture: &Capture,
-        clock: u64,
+        moment: Moment,
     ) -> StackId {
         let space = &process.space;
         let mut runtime = process.managed.as_ref().map(|managed| (managed.module, managed.started.frames.lock()));
         self.frames.clear();
+        self.interpreter.clear();
         (self.generated_leaf, self.awaited) = (None, None);
         let mut is_agents_work = false;
         let end = match (capture.registers, capture.address) {
@@ -79,23 +84,38 @@ impl Walker {
                     }
                     was_stub = false;
                     let place = region.place(address);
-                    if let Some((module, frames)) = runtime.as_mut().filter(|_| region.table.is_none())
-                        && let Some(step) = frames.step(&cursor, self.frames.len(), clock)
-                    {
-                        self.generated_leaf = self.generated_leaf.or(step.address.filter(|_| self.frames.is_empty()));
-                        self.frames.extend(
-                            step.address.map(|address| builder.frame(Frame::Code { module: *module, address })),
-                        );
-                        self.awaited = self.awaited.take().or(step.awaited);
-                        was_in_agent = false;
-                        match leave(&mut cursor, step.caller, place, space) {
-                            Ok(()) => continue,
-                            Err(end) => break end,
-                        }
-                    }
                     let (frame, exit) =
                         (self.known.entry((region.module, region.relative(address), cursor.is_in_call())))
-                            .or_insert_with(|| (frame(builder, region, address), cursor.exit(place)));
+                            .or_insert_with(|| (None, cursor.exit(place)));
+                    let part = runtime.as_mut().map_or(Part::Native, |(_, frames)| match &region.table {
+                        None => {
+                            frames.step(&cursor, self.frames.len(), moment.time).map_or(Part::Native, Part::Generated)
+                        }
+                        Some(table) => {
+                            let (address, is_bare) = (region.relative(address), exit.is_unknown());
+                            frames.part(&cursor, &InFile { image: table.image(), address, is_bare }, moment.time)
+                        }
+                    });
+                    match (part, &runtime) {
+                        (Part::Generated(step), Some((module, _))) => {
+                            self.generated_leaf =
+                                self.generated_leaf.or(step.address.filter(|_| self.frames.is_empty()));
+                            self.frames.extend(
+                                step.address.map(|address| builder.frame(Frame::Code { module: *module, address })),
+                            );
+                            self.awaited = self.awaited.take().or(step.awaited);
+                            was_in_agent = false;
+                            match leave(&mut cursor, step.caller, place, space) {
+                                Ok(()) => continue,
+                                Err(end) => break end,
+                            }
+                        }
+                        (Part::Waiting(awaited), _) => self.awaited = self.awaited.take().or(Some(awaited)),
+                        (Part::Machinery, _) => self.interpreter.push((self.frames.len(), false)),
+                        (Part::Interpreting, _) => self.interpreter.push((self.frames.len(), true)),
+                        _ => {}
+                    }
+                    let frame = frame.get_or_insert_with(|| self::frame(builder, region, address));
                     // One frame of the agent, with a callee, only passes a call on. Any other is at work itself.
                     is_agents_work |= region.is_agent && (self.frames.is_empty() || was_in_agent);
                     was_in_agent = region.is_agent;
@@ -111,6 +131,9 @@ impl Walker {
             }
             (None, None) => StackEnd::Complete,
         };
+        let end = runtime.map_or(end, |(module, mut frames)| {
+            self.splice(builder, module, frames.finish(moment, end != StackEnd::Cut), end)
+        });
         if is_agents_work {
             let frame = builder.frame(Frame::named(Frame::AGENT, None));
             return builder.stack(StackEnd::Complete, [frame]);
@@ -119,6 +142,29 @@ impl Walker {
             self.frames.push(builder.frame(Frame::named("[unknown]", None)));
         }
         builder.stack(end, self.frames.iter().rev().copied())
+    }
+
+    /// Puts what an interpreter was running in the place of its own frames.
+    fn splice(&mut self, builder: &mut Builder, module: ModuleId, finish: Finish, end: StackEnd) -> StackEnd {
+        self.pause = finish.pause;
+        if !finish.runs.is_empty() {
+            let (mut runs, mut interpreter) = (finish.runs.into_iter(), self.interpreter.iter().peekable());
+            for (nth, frame) in std::mem::take(&mut self.frames).into_iter().enumerate() {
+                match interpreter.next_if(|it| it.0 == nth) {
+                    None => self.frames.push(frame),
+                    Some((_, true)) => {
+                        self.frames.extend(
+                            runs.next()
+                                .into_iter()
+                                .flatten()
+                                .map(|address| builder.frame(Frame::Code { module, address })),
+                        );
+                    }
+                    Some(_) => {}
+                }
+            }
+        }
+        if finish.is_guess && end == StackEnd::Complete { StackEnd::Guessed } else { end }
     }
 
     /// The stack of return addresses that the agent found, without its own frames.

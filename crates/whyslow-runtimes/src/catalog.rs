@@ -89,6 +89,11 @@ impl Catalog {
     /// An address for a line that has no code of its own, as in an interpreter.
     pub(crate) fn line(&mut self, function: FunctionId, line: Option<u32>) -> u64 {
         let location = self.location(function, line, None);
+        self.address_of(location)
+    }
+
+    /// The same for a line that may be inlined.
+    pub(crate) fn address_of(&mut self, location: LocationId) -> u64 {
         let address = location.index() as u64;
         self.cover(address..address + 1, location);
         address

@@ -7,10 +7,15 @@
 
 mod catalog;
 pub mod dotnet;
+mod go;
 mod jit;
 pub mod jvm;
 mod news;
+mod node;
+mod pauses;
 mod pieces;
+mod programs;
+mod python;
 mod registered;
 mod remote;
 mod sampled;
@@ -25,9 +30,10 @@ pub use catalog::{Catalog, SharedCatalog};
 pub use news::{Allocated, Awaited, News, Started, Told};
 pub use registered::Registered;
 pub use survey::{Due, Runtimes};
+use whyslow_binary::Image;
 use whyslow_binary::unwind::{Cursor, Registers};
-use whyslow_perf::Mapping;
-use whyslow_profile::{Duty, HeapMode};
+use whyslow_perf::{Mapping, Task};
+use whyslow_profile::{Duty, HeapMode, Pause};
 #[cfg(target_arch = "x86_64")]
 use x86_64 as arch;
 
@@ -88,10 +94,77 @@ pub enum Caller {
     Lost,
 }
 
+/// Why a stack is being walked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    /// For a sample that stands for this much time.
+    Tick(u64),
+    /// The thread is asleep.
+    Wait,
+    /// For any other event.
+    Other,
+}
+
+/// Whose stack is being walked, and of when.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    /// The thread.
+    pub task: Task,
+    /// On `CLOCK_MONOTONIC`.
+    pub time: u64,
+    /// Why.
+    pub occasion: Occasion,
+}
+
+/// A frame whose code is in a file.
+pub struct InFile<'a> {
+    /// The file.
+    pub image: &'a Image,
+    /// The address there.
+    pub address: u64,
+    /// Whether no unwind table describes it.
+    pub is_bare: bool,
+}
+
+/// What such a frame is to a runtime.
+pub enum Part {
+    /// An ordinary frame.
+    Native,
+    /// One below which a blocked thread waits for this.
+    Waiting(Awaited),
+    /// An interpreter's own, which is left out of a stack that has any of the program's.
+    Machinery,
+    /// An interpreter's loop. [`Frames::finish`] says what it was running.
+    Interpreting,
+    /// Code that the runtime generated before it was built.
+    Generated(Step),
+}
+
+/// What a runtime knows once it has seen a whole stack.
+#[derive(Default)]
+pub struct Finish {
+    /// For each frame that was interpreting, innermost first: addresses in the catalog, innermost first.
+    pub runs: Vec<Vec<u64>>,
+    /// Whether nothing in the sample confirms the innermost of those.
+    pub is_guess: bool,
+    /// A pause for garbage collection that the thread's samples have shown, and that has now ended.
+    pub pause: Option<Pause>,
+}
+
 /// Steps through one process's generated code.
 pub trait Frames: Send {
     /// The frame that `cursor` was at, `depth` frames from the innermost, at `time`. `None` if it is not the runtime's.
     fn step(&mut self, cursor: &Cursor<'_>, depth: usize, time: u64) -> Option<Step>;
+
+    /// What a frame in a file is.
+    fn part(&mut self, _cursor: &Cursor<'_>, _frame: &InFile<'_>, _time: u64) -> Part {
+        Part::Native
+    }
+
+    /// The stack has ended, at its root if `is_whole`.
+    fn finish(&mut self, _moment: Moment, _is_whole: bool) -> Finish {
+        Finish::default()
+    }
 
     /// Names the frames that could not be named when they were seen, and gives notes for the reader of the report.
     fn settle(&mut self) -> Vec<String> {
@@ -109,8 +182,13 @@ trait Runtime {
         None
     }
 
-    /// What a thread that has just been seen in a futex waits for, if that is the runtime's to say.
-    fn explain(&mut self, _tid: u32) -> Option<Awaited> {
+    /// A thread has just been sampled, or seen asleep. It is `task` to us. Says whether to poll soon.
+    fn seen(&mut self, _tid: u32, _task: Task, _is_asleep: bool) -> bool {
+        false
+    }
+
+    /// What a thread that has just been seen in the futex at an address waits for, if that is the runtime's to say.
+    fn explain(&mut self, _tid: u32, _address: u64) -> Option<Awaited> {
         None
     }
 
@@ -132,4 +210,14 @@ trait Kind {
 
     /// The runtime of process `pid`, if `mapping` shows it to be of this kind.
     fn recognise(&mut self, pid: u32, mapping: &Mapping, time: u64) -> Option<Box<dyn Runtime>>;
+
+    /// A note on why the last mapping was of this kind, and yet gave no runtime.
+    fn refusal(&mut self) -> Option<String> {
+        None
+    }
+
+    /// Whether a forked child goes on running the program.
+    fn survives_fork(&self) -> bool {
+        false
+    }
 }

@@ -48,6 +48,8 @@ pub enum News {
     Started(Started),
     /// The process names its generated code itself. A runtime comes first.
     Registered(Started),
+    /// In the file at this path, the functions whose names start with one of these are the runtime's.
+    Library(Vec<u8>, &'static [&'static str]),
     /// The thread has this name in the program.
     Name(String),
     /// The thread is the runtime's own.

@@ -24,6 +24,12 @@ pub(crate) fn seen_by(pid: u32, path: &[u8]) -> PathBuf {
     Path::new(&format!("/proc/{pid}/{base}")).join(path.strip_prefix("/").unwrap_or(path))
 }
 
+/// Why a process's memory could not be opened, and the remedy. None if the process has simply gone.
+pub(crate) fn refusal(error: &io::Error) -> Option<String> {
+    let remedy = "Launch it with whyslow, or: sudo sysctl kernel.yama.ptrace_scope=0";
+    (error.kind() == io::ErrorKind::PermissionDenied).then(|| format!("its memory cannot be read ({error}). {remedy}"))
+}
+
 /// The pid that a process has in its own namespace.
 pub(crate) fn inner_pid(pid: u32) -> u32 {
     let status = Process::new(pid as i32).and_then(|process| process.status());
@@ -55,6 +61,14 @@ impl Remote {
     pub(crate) fn bytes(&self, address: u64, length: u64) -> Option<Vec<u8>> {
         let mut bytes = vec![0; (length <= LONGEST_READ).then_some(length as usize)?];
         self.0.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
+    }
+
+    /// As much as is mapped of some bytes, since an object of unknown size can end where its mapping does.
+    pub(crate) fn up_to(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let length = self.0.read_at(&mut bytes, address).ok().filter(|&length| length > 0)?;
+        bytes.truncate(length);
+        Some(bytes)
     }
 
     pub(crate) fn array<const N: usize>(&self, address: u64) -> Option<[u8; N]> {

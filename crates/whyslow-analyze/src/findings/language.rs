@@ -19,6 +19,7 @@ impl Language {
             Some("rs") => Self::Rust,
             Some("c") => Self::C,
             Some("cpp" | "cc" | "cxx" | "hpp" | "hh" | "C") => Self::Cpp,
+            Some("go" | "py" | "js" | "mjs" | "cjs" | "ts") => Self::Unknown,
             // Only C++ names carry their parameters.
             _ if name.function.contains('(') => Self::Cpp,
             _ if name.function.contains("::") => Self::Rust,

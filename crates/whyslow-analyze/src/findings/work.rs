@@ -25,7 +25,7 @@ pub(super) enum Work {
 const PATTERNS: [(Work, &str); 9] = [
     (
         Work::Allocating,
-        r"^(_*(GI_)?_*(libc_|int_|je_|rjem_|mi_|tc_)?(malloc|calloc|realloc|memalign|posix_memalign|aligned_alloc|mallocx|sysmalloc|zalloc)$|operator new|(__rustc::)?__(rust|rdl)_(alloc|realloc)|alloc::raw_vec::.*(grow|allocate_in)|alloc::alloc::(alloc|realloc|exchange_malloc)|MemAllocator::|\[VM stub (fast_)?(new_|multianewarray)|java\.lang\.Runtime\.gc$)",
+        r"^(_*(GI_)?_*(libc_|int_|je_|rjem_|mi_|tc_)?(malloc|calloc|realloc|memalign|posix_memalign|aligned_alloc|mallocx|sysmalloc|zalloc)$|operator new|(__rustc::)?__(rust|rdl)_(alloc|realloc)|alloc::raw_vec::.*(grow|allocate_in)|alloc::alloc::(alloc|realloc|exchange_malloc)|MemAllocator::|\[VM stub (fast_)?(new_|multianewarray)|java\.lang\.Runtime\.gc$|runtime\.(mallocgc|gcAssistAlloc|gcBgMarkWorker|bgsweep)|v8::internal::Heap::CollectGarbage|\[garbage collection\])",
     ),
     (
         Work::Freeing,

@@ -9,11 +9,11 @@ use whyslow_profile::{
     AddressRange, Code, FileId, Function, FunctionId, Id, InstanceId, Location, LocationId, Symbols,
 };
 
-use super::dwarf::DebugInfo;
+use super::dwarf::{DebugFrame, DebugInfo};
 use super::table::SymbolTable;
 use super::{Heat, Wanted, names};
 use crate::unwind::Cfi;
-use crate::{Image, arch};
+use crate::{Image, arch, go};
 
 /// Whether to save a function's code and whole line table. Samples tell something about its instructions only if there
 /// are several, and not too few for its size; a slow call shows as samples in the function that it enters.
@@ -41,6 +41,7 @@ pub(super) struct Collector<'a> {
     cfi: &'a Cfi,
     table: &'a SymbolTable<'a>,
     debug_info: Option<&'a DebugInfo<'a>>,
+    go: Option<&'a go::Table>,
     symbols: Symbols,
     files: IndexSet<String, FxBuildHasher>,
     functions: FxHashMap<(String, Option<FileId>), FunctionId>,
@@ -55,13 +56,14 @@ impl<'a> Collector<'a> {
         image: &'a Image,
         cfi: &'a Cfi,
         table: &'a SymbolTable<'a>,
-        debug_info: Option<&'a DebugInfo<'a>>,
+        (debug_info, go): (Option<&'a DebugInfo<'a>>, Option<&'a go::Table>),
     ) -> Self {
         Self {
             image,
             cfi,
             table,
             debug_info,
+            go,
             symbols: Symbols::default(),
             files: IndexSet::default(),
             functions: FxHashMap::default(),
@@ -124,17 +126,31 @@ impl<'a> Collector<'a> {
         *self.functions.entry(key).or_insert_with(|| self.symbols.functions.push(function))
     }
 
+    fn go_function(&self, address: u64) -> Option<go::Function<'a>> {
+        self.go?.function(self.image, address)
+    }
+
+    /// The lines at an address, innermost first.
+    fn frames(&self, address: u64) -> Vec<DebugFrame<'a>> {
+        let frame = |go::Line { name, file, line }| DebugFrame { name: Some(name), instance: None, file, line };
+        match self.go_function(address) {
+            Some(function) => function.lines(address).into_iter().map(frame).collect(),
+            None => self.debug_info.map(|info| info.frames(address)).unwrap_or_default(),
+        }
+    }
+
     fn piece(&mut self, address: u64) -> Piece {
         let plain = |name, named| Function { name, named, file: None, line: None };
         if let Some((addresses, name)) = self.table.stub(address) {
             return Piece { addresses, function: self.function(plain(name, true), false), bounded: true };
         }
-        let bounds = self.cfi.function(self.image, address);
-        let symbol = self.table.covering(address, bounds.as_ref());
+        let in_go = self.go_function(address).map(|function| function.addresses);
+        let bounds = in_go.clone().or_else(|| self.cfi.function(self.image, address));
+        let symbol = self.table.covering(address, bounds.as_ref()).filter(|_| in_go.is_none());
         let bounds = symbol.map(|symbol| symbol.start..symbol.start.saturating_add(symbol.size)).or(bounds);
         let addresses = bounds.clone().unwrap_or(address..address + 1);
 
-        let entry = self.debug_info.and_then(|info| info.frames(addresses.start).pop());
+        let entry = self.frames(addresses.start).pop();
         let raw_name = symbol.map(|symbol| symbol.name).or(entry.as_ref().and_then(|entry| entry.name));
         let module = self.image.module().name();
         let mut function = match (raw_name, &bounds) {
@@ -165,7 +181,7 @@ impl<'a> Collector<'a> {
 
     fn location(&mut self, piece: &Piece, address: u64) -> LocationId {
         let mut inner = None;
-        for frame in self.debug_info.map(|info| info.frames(address)).unwrap_or_default().into_iter().rev() {
+        for frame in self.frames(address).into_iter().rev() {
             let file = frame.file.map(|file| self.file(file));
             let function = match (inner, frame.name) {
                 (None, _) => piece.function,

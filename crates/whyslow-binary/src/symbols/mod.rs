@@ -15,7 +15,7 @@ use typed_arena::Arena;
 use whyslow_profile::{Detail, Symbols, Variable};
 
 use crate::unwind::Cfi;
-use crate::{Image, debug_files};
+use crate::{Image, debug_files, go};
 use collect::Collector;
 use dwarf::DebugInfo;
 pub use entries::{Entry, entries, inlined};
@@ -72,9 +72,9 @@ pub fn symbolise(image: &Image, wanted: &Wanted) -> Symbols {
         _ => DebugInfo::load(image, &elf, image.path(), &arena),
     };
 
-    let cfi = Cfi::new(image);
-    let mut symbols = Collector::new(image, &cfi, &table, debug_info.as_ref()).collect(wanted);
+    let (cfi, go) = (Cfi::new(image), go::Table::new(image));
+    let mut symbols = Collector::new(image, &cfi, &table, (debug_info.as_ref(), go.as_ref())).collect(wanted);
     symbols.variables = variables(&files, &wanted.variables);
-    symbols.detail = if table.is_full() { Detail::Names } else { Detail::Stripped };
+    symbols.detail = if table.is_full() || go.is_some() { Detail::Names } else { Detail::Stripped };
     symbols
 }

@@ -9,9 +9,9 @@ use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
 
 use super::Cfi;
-use super::rule::{PlainRule, Restore, Rule};
-use crate::Image;
+use super::rule::{Cfa, PlainRule, Restore, Rule};
 use crate::arch::{self, Call, FrameSize};
+use crate::{Image, go};
 
 /// Start-up code is this short. In the dynamic linker and in musl it has no unwind table.
 const ENTRY_CODE_BYTES: u64 = 96;
@@ -33,9 +33,22 @@ impl Method {
     }
 }
 
+/// Go keeps no register across a call, so the size of the frame is all that it takes.
+fn go_rule(frame_bytes: u32) -> Option<Method> {
+    let (cfa, restores) = (Cfa::Offset(arch::SP, i64::from(frame_bytes) + 8), vec![(arch::PC, Restore::At(-8))]);
+    Some(Method::by(Rule { cfa, restores, is_signal_frame: false }))
+}
+
 /// How to leave the frame at one address of one image. It is worth keeping beside whatever else is kept by address.
 #[derive(Clone)]
 pub struct Exit(pub(super) Rc<Method>);
+
+impl Exit {
+    /// Whether no table describes the frame.
+    pub fn is_unknown(&self) -> bool {
+        matches!(*self.0, Method::Unknown)
+    }
+}
 
 /// Answers about addresses, each worked out once.
 struct Cache<T>(RefCell<FxHashMap<u64, T>>);
@@ -54,6 +67,7 @@ impl<T: Clone> Cache<T> {
 pub struct UnwindTable {
     image: Arc<Image>,
     cfi: Cfi,
+    go: Option<go::Table>,
     entry: Option<u64>,
     /// The procedure linkage tables. lld gives them no call frame information.
     stubs: Vec<Range<u64>>,
@@ -78,6 +92,7 @@ impl UnwindTable {
         let elf = image.elf();
         Self {
             cfi: Cfi::new(&image),
+            go: go::Table::new(&image),
             entry: elf.as_ref().map(Object::entry).filter(|&entry| entry != 0),
             stubs: elf.as_ref().map(stub_sections).unwrap_or_default(),
             bare: Cache::new(),
@@ -94,7 +109,11 @@ impl UnwindTable {
 
     /// The bounds of the function at `address`, where the tables tell.
     pub fn function(&self, address: u64) -> Option<std::ops::Range<u64>> {
-        self.cfi.function(self.intact_image()?, address)
+        let image = self.intact_image()?;
+        self.go
+            .as_ref()
+            .and_then(|go| Some(go.function(image, address)?.addresses))
+            .or_else(|| self.cfi.function(image, address))
     }
 
     /// Whether `address` is in the code that a process starts at.
@@ -114,6 +133,13 @@ impl UnwindTable {
         let image = self.intact_image()?;
         if returning && arch::is_signal_return(image.bytes_from(address.wrapping_add(1))) {
             return Some(Method::SignalReturn);
+        }
+        if let Some(function) = self.go.as_ref().and_then(|go| go.function(image, address)) {
+            return if function.starts_stack() {
+                Some(Method::Outermost)
+            } else {
+                go_rule(function.frame_bytes(address)?)
+            };
         }
         if let Some(rule) = self.cfi.rule(image, address) {
             let returns =

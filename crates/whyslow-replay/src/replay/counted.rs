@@ -56,7 +56,7 @@ impl Replay {
             let (thread, process) = self.tasks.get(&mut self.builder, task, time);
             (thread.id, self.walker.chain(&mut self.builder, &process.space, &extras.user_calls))
         } else {
-            self.user_stack(task, &capture, time)
+            self.user_stack(task, &capture, time, whyslow_runtimes::Occasion::Other)
         };
         // Without registers or a chain, nothing says what called the kernel.
         let is_alone = capture.in_kernel

@@ -53,7 +53,7 @@ impl Replay {
         }
     }
 
-    fn paused(&mut self, thread: ThreadId, mut pause: Pause) {
+    pub(super) fn paused(&mut self, thread: ThreadId, mut pause: Pause) {
         let (process, origin) = (self.builder.threads()[thread].process, self.settings.origin);
         if let Some(end) = pause.times().end.checked_sub(origin) {
             pause.start = pause.start.saturating_sub(origin);
@@ -91,6 +91,13 @@ impl Replay {
             (_, None) => {}
             (News::Registered(_), _) if self.tasks.managed(task.pid).is_some() => {}
             (News::Started(started) | News::Registered(started), _) => self.start_runtime(task, started, time),
+            (News::Library(path, starts), _) => {
+                for module in self.tasks.get(&mut self.builder, task, time).1.space.modules() {
+                    if self.builder.module_at(module).path == path {
+                        self.builder.role(Role::Library(module, starts.iter().map(|&start| start.into()).collect()));
+                    }
+                }
+            }
             (News::Paused(pause), Some(thread)) => self.paused(thread, pause),
             (News::Duty(duty), Some(thread)) => self.builder.role(Role::Thread(thread, duty)),
             (News::Awaits(awaited), _) => self.tasks.get(&mut self.builder, task, time).0.awaits = awaited,

@@ -17,6 +17,7 @@ use whyslow_profile::{
     Basis, Builder, Chunk, Clue, EventId, Frame, Module, ModuleKind, Nanos, Progress, Sample, Sign, StackEnd, StackId,
     ThreadId, Usage,
 };
+use whyslow_runtimes::{Moment, Occasion};
 
 use crate::images::{Images, Provenance};
 use crate::operands::Operands;
@@ -162,12 +163,13 @@ impl Replay {
             What::Tick(cpu, capture) => self.tick(task, cpu, &capture, time),
             What::Counted(counted) => self.counted(task, *counted, time),
             What::Fault(capture) => {
-                let (thread, stack) = self.user_stack(task, &capture, time);
+                let (thread, stack) = self.user_stack(task, &capture, time, Occasion::Other);
                 self.builder.clue(Clue { time, thread, stack, sign: Sign::Faults(crate::FAULTS_PER_SAMPLE as u32) });
                 self.tasks.get(&mut self.builder, task, time).0.kernel_time.fault((time, stack));
             }
             What::Stop(periods, capture) => {
-                let (thread, user) = self.user_stack(task, &capture, time);
+                let occasion = Occasion::Tick(u64::from(periods) * settings.period);
+                let (thread, user) = self.user_stack(task, &capture, time, occasion);
                 let stack = self.whole_stack(user, &capture);
                 self.keep_details(task, &capture, (time, user));
                 (0..periods).for_each(|_| self.sample(thread, stack, time, None, Basis::Interrupt));
@@ -250,9 +252,12 @@ impl Replay {
         self.sample(thread, stack, time, None, Basis::Inferred);
     }
 
-    fn user_stack(&mut self, task: Task, capture: &Capture, time: Nanos) -> (ThreadId, StackId) {
+    fn user_stack(&mut self, task: Task, capture: &Capture, time: Nanos, occasion: Occasion) -> (ThreadId, StackId) {
         let (thread, process) = self.tasks.get(&mut self.builder, task, time);
-        (thread.id, self.walker.user_stack(&mut self.builder, process, capture, time + self.settings.origin))
+        let (thread, moment) = (thread.id, Moment { task, time: time + self.settings.origin, occasion });
+        let stack = self.walker.user_stack(&mut self.builder, process, capture, moment);
+        self.walker.pause.take().into_iter().for_each(|pause| self.paused(thread, pause));
+        (thread, stack)
     }
 
     fn whole_stack(&mut self, user: StackId, capture: &Capture) -> StackId {
@@ -277,7 +282,7 @@ impl Replay {
     }
 
     fn tick(&mut self, task: Task, cpu: u16, capture: &Capture, time: Nanos) {
-        let (thread, user) = self.user_stack(task, capture, time);
+        let (thread, user) = self.user_stack(task, capture, time, Occasion::Tick(self.settings.period));
         let stack = self.whole_stack(user, capture);
         self.sample(thread, stack, time, Some(cpu), Basis::Interrupt);
         self.keep_details(task, capture, (time, user));

@@ -2,6 +2,7 @@
 
 use whyslow_perf::Task;
 use whyslow_profile::{Blocker, Id, Nanos, Shape, StackEnd, Wait, WaitId};
+use whyslow_runtimes::{Awaited, Occasion};
 
 use super::{Replay, Ticks};
 use crate::life::Life;
@@ -39,9 +40,14 @@ impl Replay {
 
     fn wait(&mut self, task: Task, blocked: Blocked, time: Nanos) -> WaitId {
         let Blocked { capture, mut blocker, mut owner, call, mut object, .. } = blocked;
-        let (_, stack) = self.user_stack(task, &capture, time);
+        let (_, stack) = self.user_stack(task, &capture, time, Occasion::Wait);
         let told = self.tasks.get(&mut self.builder, task, time).0.awaits.clone();
-        if let Some(awaited) = told.or(self.walker.awaited.take()).filter(|_| matches!(blocker, Blocker::Word(_))) {
+        // A runtime's scheduler has other ways to idle than a futex.
+        let applies = |it: &Awaited| {
+            matches!(blocker, Blocker::Word(_))
+                || matches!(it, Awaited::Object { shape: Shape::Runtime, timed: true, .. })
+        };
+        if let Some(awaited) = told.or(self.walker.awaited.take()).filter(applies) {
             (blocker, object, owner) = awaited.into_parts();
         }
         let is_detailed = self.builder.waits().len() < MAX_DETAILED_WAITS;

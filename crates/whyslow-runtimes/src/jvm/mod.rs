@@ -240,7 +240,7 @@ impl Runtime for Jvm {
         threads::duty(thread)
     }
 
-    fn explain(&mut self, tid: u32) -> Option<Awaited> {
+    fn explain(&mut self, tid: u32, _: u64) -> Option<Awaited> {
         let State::Running(running) = &mut self.state else { return None };
         running.threads.as_mut()?.explain(tid)
     }
