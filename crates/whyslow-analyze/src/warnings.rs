@@ -148,14 +148,15 @@ impl Analysis<'_> {
             )
         });
         let guessed = noticeable(summary.guessed_stack_share).map(|share| {
-            let or_late = if self.profile.roles.is_empty() {
-                ""
-            } else {
-                " A runtime's frames are marked so too where the sample does not confirm them."
-            };
+            if !self.profile.roles.is_empty() {
+                return format!(
+                    "{share} of stacks start at [guessed]: some of their frames are in code without unwind tables, or were \
+                     read from a runtime after the sample, which does not confirm them."
+                );
+            }
             format!(
                 "{share} of stacks pass through code without unwind tables, so some callers are guessed; they start at \
-                 [guessed]. Build that code with -fasynchronous-unwind-tables.{or_late}"
+                 [guessed]. Build that code with -fasynchronous-unwind-tables."
             )
         });
         cut.into_iter().chain(guessed).collect()

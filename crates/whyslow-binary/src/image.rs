@@ -152,12 +152,15 @@ impl Image {
         defined.find(|symbol| symbol.name_bytes() == Ok(name.as_bytes())).map(|symbol| symbol.address())
     }
 
-    /// The names and addresses of the symbols that start with `prefix`. With `all`, not only those that are exported.
-    pub fn symbols(&self, prefix: &str, all: bool) -> Vec<(String, Range<u64>)> {
+    /// The names and addresses of the symbols that have one of some `starts`. With `all`, not only those that are exported.
+    pub fn symbols(&self, starts: &[&str], all: bool) -> Vec<(String, Range<u64>)> {
         let Some(elf) = self.elf() else { return Vec::new() };
         let defined = elf.dynamic_symbols().chain(elf.symbols().take_while(|_| all)).filter(|it| !it.is_undefined());
         let found = |symbol: object::Symbol<'_, '_>| {
-            let name = symbol.name_bytes().ok().filter(|name| name.starts_with(prefix.as_bytes()))?;
+            let name = symbol
+                .name_bytes()
+                .ok()
+                .filter(|name| starts.iter().any(|start| name.starts_with(start.as_bytes())))?;
             Some((String::from_utf8_lossy(name).into(), symbol.address()..symbol.address().checked_add(symbol.size())?))
         };
         defined.filter_map(found).collect()

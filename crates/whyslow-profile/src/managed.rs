@@ -57,6 +57,9 @@ pub struct Collection {
 }
 
 impl Pause {
+    /// The cause of one that is known only from samples in the collector. Short ones are missed or merged, but the time is right.
+    pub const SAMPLED: &str = "estimated from samples";
+
     /// When it began and ended.
     pub fn times(&self) -> std::ops::Range<Nanos> {
         self.start..self.start.saturating_add(self.length)

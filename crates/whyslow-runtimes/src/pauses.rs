@@ -40,7 +40,7 @@ impl SampledPauses {
             length: last - first + period,
             count: 1,
             generation: if generation.is_empty() { "unknown" } else { generation }.into(),
-            cause: Some("estimated from samples".into()),
+            cause: Some(Pause::SAMPLED.into()),
             ..Pause::default()
         })
     }

@@ -71,9 +71,18 @@ impl Case<'_, '_> {
         let lines = seen.filter_map(|stack| analysis.ownership().innermost(stack));
         let (site, most, all) = leader(lines.map(|site| (site, 1)))?;
         let share = units::whole_percent(most as f64 / all as f64);
-        let hint = if profile.meta.heap.is_none() { " For types and survivors, record with --heap." } else { "" };
+        let hint = if profile.meta.heap.is_none() && !self.has_sampled_pauses() {
+            " For types and survivors, record with --heap."
+        } else {
+            ""
+        };
         let account = format!("This line was in the allocator {share} of the times that one was seen there.{hint}");
         Some(Source { site: Some(site), account, part: most as f64 / all as f64, basis: Certainty::Inferred })
+    }
+
+    /// Whether pauses are known only from samples. Such a runtime says nothing of its objects either.
+    pub(super) fn has_sampled_pauses(&self) -> bool {
+        self.analysis.collections().iter().any(|it| it.pause.cause.as_deref() == Some(Pause::SAMPLED))
     }
 
     /// Whether pauses take much of the run only by their number: they are short, and nearly nothing lives through them.

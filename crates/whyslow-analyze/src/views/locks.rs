@@ -60,6 +60,9 @@ pub struct Row {
 
 impl Analysis<'_> {
     pub(crate) fn lock_name(&self, wait: WaitId) -> String {
+        if self.profile.waits[wait].object.as_deref() == Some(whyslow_profile::Wait::INTERPRETER_LOCK) {
+            return whyslow_profile::Wait::INTERPRETER_LOCK.into();
+        }
         let Meaning { address, global, .. } = self.waiting().meanings[wait];
         let named = global.and_then(|(module, at)| {
             let variable = self

@@ -96,6 +96,14 @@ impl<'a> Analysis<'a> {
     /// All the blocked time that the filters keep.
     pub(crate) fn sleeps(&self) -> impl Iterator<Item = Sleep> + '_ {
         let sleeps = self.program_threads().flat_map(|thread| self.waiting().sleeps(thread, self.times()));
-        sleeps.filter(|sleep| self.stack_of(sleep).is_some_and(|stack| self.kept_stacks[stack]))
+        // Where any thread can run the program, as in Go, one that its runtime has parked is the runtime's for that time.
+        let is_parked = |wait: WaitId| {
+            self.waiting().meanings[wait].primitive == Some(Primitive::Runtime)
+                && self.ownership().innermost(self.profile.waits[wait].stack).is_none()
+                && self.query.filter.threads.is_empty()
+        };
+        sleeps.filter(move |sleep| {
+            self.stack_of(sleep).is_some_and(|stack| self.kept_stacks[stack]) && !sleep.wait.is_some_and(is_parked)
+        })
     }
 }

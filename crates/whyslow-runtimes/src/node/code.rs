@@ -149,7 +149,8 @@ impl Codes {
     }
 
     fn read(&mut self, holder: u64, words: &[u8]) -> Option<Compiled> {
-        const REGEXP: u64 = 3;
+        /// The kinds before it are builtins, and those between it and Sparkplug's are for WebAssembly.
+        const REGEXP: std::ops::RangeInclusive<u64> = 3..=4;
         let (code, program) =
             (self.description(holder, Bytes::at(words, 8).u64()?)?, self.functions.heap.program.clone());
         let (build, heap) = (&program.facts, &mut self.functions.heap);
@@ -157,11 +158,11 @@ impl Codes {
         let (table, prologue) =
             (heap.bytes(code.word(build.code_data + 8)?).unwrap_or_default(), heap.remote.up_to(start, 128)?);
         let tier = match kind.cmp(&build.baseline) {
-            std::cmp::Ordering::Less => Tier::Other { is_regexp: kind == REGEXP },
+            std::cmp::Ordering::Less => Tier::Other { is_regexp: REGEXP.contains(&kind) },
             std::cmp::Ordering::Equal => {
                 let bytecode = heap.object(data, Type::Bytecode)?;
                 let bytes = heap.remote.bytes(bytecode.address + build.bytecode_start, bytecode.word(8)? >> 32)?;
-                Tier::Baseline(data, positions::baseline_offsets(&table, &bytes, &build.bytecode_sizes))
+                Tier::Baseline(data, positions::baseline_offsets(&table, &bytes, &program.parts().bytecode_sizes))
             }
             std::cmp::Ordering::Greater => self.optimised(data, &table)?,
         };

@@ -122,11 +122,11 @@ impl Frames for NodeFrames {
         let program = &self.codes.functions.heap.program;
         if !program.is(frame.image) {
             return Part::Native;
-        } else if program.facts.builtins.as_ref().map_or(frame.is_bare, |it| it.contains(&frame.address)) {
+        } else if program.parts().builtins.as_ref().map_or(frame.is_bare, |it| it.contains(&frame.address)) {
             self.pages.insert(cursor.address() >> PAGE_BITS);
             return Part::Generated(self.builtin(cursor, time));
         }
-        let collecting = program.facts.collecting.iter().find(|it| it.0.contains(&frame.address));
+        let collecting = program.parts().collecting.iter().find(|it| it.0.contains(&frame.address));
         self.collecting = self.collecting.or(collecting.map(|it| it.1));
         Part::Native
     }

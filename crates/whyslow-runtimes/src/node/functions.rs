@@ -14,6 +14,8 @@ use crate::SharedCatalog;
 const SOURCE: u64 = 8;
 const NAME: u64 = 16;
 const FIRST_LINE: u64 = 24;
+/// V8 fills this in only when something asks it for a line.
+const LINE_ENDS: u64 = 56;
 /// In what a function's closures share: its bytecode, or its code from Sparkplug.
 const DATA: u64 = 8;
 const MOST_KEPT: usize = 1 << 17;
@@ -81,7 +83,8 @@ impl Functions {
             ends.extend((unit == u16::from(b'\n')).then_some(position));
             position = position.saturating_add(1);
         });
-        let ends = read.map_or(Vec::new(), |()| [ends, vec![position]].concat());
+        let listed = || self.heap.integers(script.word(LINE_ENDS)?);
+        let ends = read.map(|()| [ends, vec![position]].concat()).or_else(listed).unwrap_or_default();
         let script =
             Arc::new(Script { file, first_line: script.word(FIRST_LINE).and_then(integer).unwrap_or(0), ends });
         self.scripts.insert(key, script.clone());

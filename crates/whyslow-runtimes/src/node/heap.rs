@@ -84,6 +84,13 @@ impl Heap {
         self.remote.u64(array.address + ITEMS + 8 * nth)
     }
 
+    /// The items of an array of small integers.
+    pub(super) fn integers(&mut self, word: u64) -> Option<Vec<u32>> {
+        let array = self.any(word)?;
+        let bytes = self.remote.bytes(array.address + ITEMS, array.length()?.checked_mul(8)?)?;
+        bytes.as_chunks().0.iter().map(|&word| integer(u64::from_le_bytes(word))?.try_into().ok()).collect()
+    }
+
     pub(super) fn bytes(&mut self, word: u64) -> Option<Vec<u8>> {
         let array = self.object(word, Type::Bytes)?;
         self.remote.bytes(array.address + ITEMS, array.length()?)

@@ -1,15 +1,15 @@
 //! V8's own description of its objects for debuggers, the `v8dbg_` symbols, and what that leaves out.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 use whyslow_binary::{Bytes, Image};
 
-use crate::programs::Verdict;
+use crate::programs::{Program, Verdict};
 
 /// The versions of V8 in Node 20 to 26.
-const KNOWN: std::ops::RangeInclusive<(u32, u32)> = (11, 3)..=(14, 6);
+const KNOWN: std::ops::RangeInclusive<(u64, u64)> = (11, 3)..=(14, 6);
 
 /// The kinds of object that are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,24 +53,59 @@ pub(super) struct Build {
     pub(super) inlinings: u64,
     /// How many flags share a number with an offset, in a table of positions.
     pub(super) position_flags: u32,
+    parts: OnceLock<Parts>,
+}
+
+/// What only the names of its functions and variables tell. Some builds export few of those, and are stripped too.
+pub(super) struct Parts {
     /// The length of each bytecode, for each of three widths of operand.
     pub(super) bytecode_sizes: Vec<u8>,
-    /// The code that V8 generated as it was built. Known only if the file is not stripped.
+    /// The code that V8 generated as it was built.
     pub(super) builtins: Option<Range<u64>>,
     /// The collector's functions, each with the generation that it is for.
     pub(super) collecting: Vec<(Range<u64>, &'static str)>,
 }
 
-fn build(image: &Image, constants: &FxHashMap<String, u32>) -> Result<Build, String> {
-    let symbols = image.symbols("_ZN2v88internal", false);
-    let ranges =
-        |start: &'static str| symbols.iter().filter(move |it| it.0[15..].starts_with(start)).map(|it| it.1.clone());
-    let number = |start| Bytes(image.bytes_from(ranges(start).next()?.start)).u32();
-    let version = number("7Version6major_").zip(number("7Version6minor_")).ok_or("its version of V8 is not known")?;
+impl Parts {
+    fn find(image: &Image) -> Self {
+        const SIZES: &str = "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE";
+        const BLOB: [&str; 2] = ["v8_Default_embedded_blob_code_", "v8_Default_embedded_blob_code_size_"];
+        const COLLECTORS: [(&str, &str); 4] = [
+            ("_ZN2v88internal4Heap14CollectGarbageE", ""),
+            ("_ZN2v88internal4Heap8ScavengeE", "young"),
+            ("_ZN2v88internal4Heap14MinorMarkSweepE", "young"),
+            ("_ZN2v88internal4Heap11MarkCompactE", "full"),
+        ];
+        let symbols = image.symbols(&[&[SIZES, BLOB[0]][..], &COLLECTORS.map(|it| it.0)].concat(), true);
+        let named = |name| symbols.iter().find(|it| it.0 == name).map(|it| &it.1);
+        let builtins = || {
+            let (start, size) = (named(BLOB[0])?.start, Bytes(image.bytes_from(named(BLOB[1])?.start)).u32()?);
+            Some(start..start.checked_add(size.into())?)
+        };
+        let collector = |(name, at): &(String, Range<u64>)| {
+            Some((at.clone(), COLLECTORS.iter().find(|it| name.starts_with(it.0))?.1))
+        };
+        Self {
+            bytecode_sizes: named(SIZES).and_then(|it| image.bytes_at(it)).unwrap_or_default().into(),
+            builtins: builtins(),
+            collecting: symbols.iter().filter_map(collector).collect(),
+        }
+    }
+}
+
+impl Program<Build> {
+    /// The first call takes too long for the thread that collects samples.
+    pub(super) fn parts(&self) -> &Parts {
+        self.facts.parts.get_or_init(|| Parts::find(&self.image))
+    }
+}
+
+fn build(constants: &FxHashMap<String, u32>) -> Result<Build, String> {
     let get = |starts: &[&str]| {
         let found = starts.iter().find_map(|start| constants.iter().find(|it| it.0.starts_with(start)));
         found.map(|it| u64::from(*it.1)).ok_or(format!("its V8 does not describe {}", starts[0]))
     };
+    let version = (get(&["6major_"])?, get(&["6minor_"])?);
     if !KNOWN.contains(&version) {
         return Err(format!("it has V8 {}.{}, and those of Node 20 to 26 are known", version.0, version.1));
     } else if get(&["SmiShiftSize"])? != 31 {
@@ -86,19 +121,6 @@ fn build(image: &Image, constants: &FxHashMap<String, u32>) -> Result<Build, Str
         ("type_DebugInfo__", Type::DebugInfo),
         ("type_ByteArray__", Type::Bytes),
         ("type_TrustedByteArray__", Type::Bytes),
-    ];
-    let builtins = || {
-        let blob = image.symbols("v8_Default_embedded_blob_", true);
-        let at = |ending| Some(blob.iter().find(|it| it.0.ends_with(ending))?.1.start);
-        let start = at("code_")?;
-        let size = at("code_size_")?;
-        Some(start..start + u64::from(Bytes(image.bytes_from(size)).u32()?))
-    };
-    let collectors = [
-        ("4Heap14CollectGarbageE", ""),
-        ("4Heap8ScavengeE", "young"),
-        ("4Heap14MinorMarkSweepE", "young"),
-        ("4Heap11MarkCompactE", "full"),
     ];
     let is_old = version.0 < 12;
     Ok(Build {
@@ -119,22 +141,17 @@ fn build(image: &Image, constants: &FxHashMap<String, u32>) -> Result<Build, Str
         literals: get(&["DeoptimizationDataLiteralArrayIndex"])?,
         inlinings: get(&["DeoptimizationDataInliningPositionsIndex"])?,
         position_flags: if version.0 < 14 { 1 } else { 2 },
-        bytecode_sizes: ranges("11interpreter9Bytecodes14kBytecodeSizesE")
-            .next()
-            .and_then(|it| image.bytes_at(&it))
-            .unwrap_or_default()
-            .into(),
-        builtins: builtins(),
-        collecting: collectors.into_iter().flat_map(|(name, kind)| ranges(name).map(move |it| (it, kind))).collect(),
+        parts: OnceLock::new(),
     })
 }
 
 pub(super) fn study(image: &Arc<Image>) -> Verdict<Build> {
-    const PREFIX: &str = "v8dbg_";
-    // A constant that is 0 takes no room in the file.
+    const STARTS: [&str; 2] = ["v8dbg_", "_ZN2v88internal7Version"];
     let value = |(name, at): (String, Range<u64>)| {
-        (name[PREFIX.len()..].into(), Bytes(image.bytes_from(at.start)).u32().unwrap_or(0))
+        let name = STARTS.iter().find_map(|start| name.strip_prefix(start))?;
+        // A constant that is 0 takes no room in the file.
+        Some((name.into(), Bytes(image.bytes_from(at.start)).u32().unwrap_or(0)))
     };
-    let constants = FxHashMap::from_iter(image.symbols(PREFIX, false).into_iter().map(value));
-    (!constants.is_empty()).then(|| build(image, &constants))
+    let constants = FxHashMap::from_iter(image.symbols(&STARTS, false).into_iter().filter_map(value));
+    (!constants.is_empty()).then(|| build(&constants))
 }

@@ -4,7 +4,8 @@
 //! the loop's pointer to its next instruction, in a register or on the stack, and that gives the function and the line
 //! exactly. Only its callers come from a reading: the nearest in time that agrees with the sample.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::cmp::Ordering;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -13,6 +14,7 @@ use whyslow_binary::unwind::Cursor;
 
 use super::code::{Code, Objects};
 use super::layout::Build;
+use super::pointer::{Finder, PLACES, Spot};
 use super::threads::{Frame, Reading};
 use crate::pauses::SampledPauses;
 use crate::programs::Program;
@@ -21,31 +23,14 @@ use crate::{Catalog, Finish, Frames, InFile, Moment, Occasion, Part, SharedCatal
 /// Stands for callers that no reading has seen.
 const UNSEEN: &str = "[unseen callers]";
 const COLLECTING: &str = "[garbage collection]";
-/// The pointer is looked for in the registers, and in this many words of the stack.
-const SLOTS: usize = 48;
-const PLACES: usize = arch::REGISTERS + SLOTS;
 /// Each thread's readings are kept up to this many, and for this long after its last.
 const HISTORY: (usize, u64) = (512, 5_000_000_000);
-/// Code that was seen to be there this near to a sample is not looked at again.
-const FRESH: u64 = 30_000_000;
-
-/// A function, and the address of an instruction in it.
-type Spot = (Arc<Code>, u64);
-
-/// Where this build keeps the pointer: the place whose value is most often a new address in bytecode.
-struct Places {
-    changes: [u32; PLACES],
-    last: [u64; PLACES],
-}
 
 pub(super) struct PythonFrames {
     program: Arc<Program<Build>>,
-    objects: Arc<Objects>,
     catalog: SharedCatalog,
-    /// By the start of its bytecode, with when it was last known to be there.
-    codes: BTreeMap<u64, (Arc<Code>, u64)>,
+    finder: Finder,
     readings: FxHashMap<u32, VecDeque<Arc<Reading>>>,
-    places: Places,
     /// For each frame of the loop in the stack that is being walked, innermost first: what may be its pointer.
     loops: Vec<[u64; PLACES]>,
     is_collecting: bool,
@@ -77,68 +62,18 @@ fn address(catalog: &mut Catalog, code: &Code, instruction: u64) -> u64 {
 
 impl PythonFrames {
     pub(super) fn new(program: Arc<Program<Build>>, objects: Arc<Objects>, catalog: SharedCatalog) -> Self {
-        let (codes, readings, loops, pauses) = Default::default();
-        let places = Places { changes: [0; PLACES], last: [0; PLACES] };
-        Self { program, objects, catalog, codes, readings, places, loops, is_collecting: false, pauses }
-    }
-
-    fn learn(&mut self, code: &Arc<Code>, time: u64) {
-        let start = code.bytecode.start;
-        if self.codes.insert(start, (code.clone(), time)).is_none() {
-            // What began inside it has been freed.
-            let freed = Vec::from_iter(self.codes.range(start + 1..=code.bytecode.end.max(start + 1)).map(|it| *it.0));
-            freed.iter().for_each(|start| drop(self.codes.remove(start)));
-        }
+        let (readings, loops, pauses) = Default::default();
+        Self { program, catalog, finder: Finder::new(objects), readings, loops, is_collecting: false, pauses }
     }
 
     /// `tid` is ours for the thread.
     pub(super) fn add(&mut self, tid: u32, reading: Arc<Reading>) {
-        reading.runs.iter().flatten().for_each(|frame| self.learn(&frame.code, reading.time));
+        reading.runs.iter().flatten().for_each(|frame| self.finder.saw(frame, reading.time));
         let readings = self.readings.entry(tid).or_default();
         if readings.len() == HISTORY.0 {
             readings.pop_front();
         }
         readings.push_back(reading);
-    }
-
-    fn known_code(&mut self, next: u64, time: u64) -> Option<Arc<Code>> {
-        let (&start, (code, seen)) = self.codes.range_mut(..=next).next_back().filter(|it| it.1.0.holds(next))?;
-        if time > *seen + FRESH {
-            if self.objects.still_has(code) == Some(false) {
-                self.codes.remove(&start);
-                return None;
-            }
-            *seen = time;
-        }
-        Some(code.clone())
-    }
-
-    /// What one frame of the loop was running, if its values show that.
-    fn spot(&mut self, values: &[u64; PLACES], time: u64, learns: bool) -> Option<Spot> {
-        /// A place has shown itself once it has changed this often, and others are then trusted from this part of that.
-        const SURE: u32 = 4;
-        let most = self.places.changes.iter().copied().max().unwrap_or(0);
-        let mut best: Option<(u32, Spot)> = None;
-        for (place, &next) in values.iter().enumerate().filter(|&(_, &next)| next != 0) {
-            // The stack holds the pointers of outer frames, too.
-            let is_trusted = self.places.changes[place] >= most / SURE && (place < arch::REGISTERS || most >= SURE);
-            let Some(code) = (learns || is_trusted).then(|| self.known_code(next, time)).flatten() else { continue };
-            let is_new =
-                learns && next != code.bytecode.start && std::mem::replace(&mut self.places.last[place], next) != next;
-            self.places.changes[place] += u32::from(is_new);
-            if is_trusted && best.as_ref().is_none_or(|best| self.places.changes[place] > best.0) {
-                best = Some((self.places.changes[place], (code, next)));
-            }
-        }
-        let usual = self.places.changes.iter().position(|&changes| changes >= most && most >= SURE);
-        // The usual place comes first, even if no reading has yet seen the code that it points into.
-        if let Some(place) = usual.filter(|_| best.as_ref().is_none_or(|best| best.0 < most))
-            && let Some(code) = self.objects.code_around(values[place], values.iter().copied()).map(Arc::new)
-        {
-            self.learn(&code, time);
-            best = Some((most, (code, values[place])));
-        }
-        best.map(|(_, (code, next))| (code, next - 2))
     }
 
     /// For each frame of the loop, outermost first, its addresses in the catalog, outermost first.
@@ -168,23 +103,21 @@ impl PythonFrames {
         let open = around[0].zip(around[1]).into_iter().flat_map(|(before, after)| before.iter().zip(after));
         let open = Vec::from_iter(open.take_while(|(before, after)| before.is_same_call(after)).map(|it| it.0));
 
-        let catalog = &mut *self.catalog.lock();
+        // In 3.10 each call has a frame of the loop to itself.
+        let (catalog, has_inner_calls) = (&mut *self.catalog.lock(), self.program.facts.layout.minor > 10);
         let run = |(depth, spot): (usize, &Option<Spot>)| {
-            let frames = if depth < agreed {
-                Vec::from_iter(&runs[depth])
-            } else if depth == agreed {
-                open.clone()
-            } else {
-                Vec::new()
+            let frames = match depth.cmp(&agreed) {
+                Ordering::Less => Vec::from_iter(&runs[depth]),
+                Ordering::Equal if has_inner_calls => open.clone(),
+                _ => Vec::new(),
             };
             let is_running = |frame: &&Frame| spot.as_ref().is_some_and(|spot| is_same(&frame.code, &spot.0));
-            let callers = &frames[..frames.iter().rposition(is_running).unwrap_or(frames.len())];
+            let (callers, running) = frames.split_at(frames.iter().rposition(is_running).unwrap_or(frames.len()));
             let mut run = Vec::from_iter(callers.iter().map(|frame| address(catalog, &frame.code, frame.instruction)));
-            // In 3.10 each call has a frame of the loop to itself.
-            run.extend(
-                (depth >= agreed && (self.objects.layout.minor > 10 || spot.is_none())).then(|| catalog.label(UNSEEN)),
-            );
-            run.extend(spot.iter().map(|(code, instruction)| address(catalog, code, *instruction)));
+            let is_unseen = depth >= agreed && running.is_empty() && (has_inner_calls || spot.is_none());
+            run.extend(is_unseen.then(|| catalog.label(UNSEEN)));
+            let read = running.first().map_or(0, |frame| frame.instruction);
+            run.extend(spot.iter().map(|(code, instruction)| address(catalog, code, instruction.unwrap_or(read))));
             run
         };
         spots.iter().enumerate().map(run).collect()
@@ -200,8 +133,10 @@ impl Frames for PythonFrames {
         let is_in = |ranges: &[std::ops::Range<u64>]| ranges.iter().any(|range| range.contains(&frame.address));
         if !self.program.is(frame.image) {
             return Part::Native;
-        } else if !is_in(&self.program.facts.interpreting) {
-            self.is_collecting |= self.loops.is_empty() && is_in(&self.program.facts.collecting);
+        }
+        let parts = self.program.facts.parts(&self.program.image);
+        if !is_in(&parts.interpreting) {
+            self.is_collecting |= self.loops.is_empty() && is_in(&parts.collecting);
             return Part::Machinery;
         }
         let value = |place: usize| match place.checked_sub(arch::REGISTERS) {
@@ -217,7 +152,7 @@ impl Frames for PythonFrames {
         let pause = self.pauses.see(moment, is_collecting.then_some("cycles"));
         // A sleeping thread was read as it is.
         let is_running = moment.occasion != Occasion::Wait;
-        let spot = |(nth, values)| is_running.then(|| self.spot(values, moment.time, nth == 0)).flatten();
+        let spot = |(nth, values)| is_running.then(|| self.finder.spot(values, moment.time, nth == 0)).flatten();
         let spots = Vec::from_iter(loops.iter().enumerate().rev().map(spot));
         let mut runs = if spots.is_empty() { Vec::new() } else { self.runs(&spots, moment, is_whole) };
         runs.last_mut()

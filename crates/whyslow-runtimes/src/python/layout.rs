@@ -1,7 +1,7 @@
 //! Where each version of CPython keeps what is read of it, and where its loop and its collector are.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use whyslow_binary::instruction::Flow;
 use whyslow_binary::unwind::UnwindTable;
@@ -80,9 +80,25 @@ pub(super) struct Build {
     pub(super) layout: Layout,
     pub(super) runtime: u64,
     pub(super) code_type: u64,
+    parts: OnceLock<Parts>,
+}
+
+/// Its functions that matter.
+pub(super) struct Parts {
     pub(super) interpreting: Vec<Range<u64>>,
     /// Known only if the file is not stripped.
     pub(super) collecting: Vec<Range<u64>>,
+}
+
+impl Build {
+    /// The first call takes too long for the thread that collects samples.
+    pub(super) fn parts(&self, image: &Arc<Image>) -> &Parts {
+        let ranges = |starts| Vec::from_iter(image.symbols(starts, true).into_iter().map(|it| it.1));
+        self.parts.get_or_init(|| Parts {
+            interpreting: with_cold_parts(image, ranges(&["_PyEval_EvalFrameDefault"])),
+            collecting: ranges(&["gc_collect_main", "_PyGC_Collect"]),
+        })
+    }
 }
 
 /// A compiler sets a function's rare paths aside, and a stripped file has no name for that part. Only branches lead there.
@@ -118,17 +134,14 @@ fn find_layout(image: &Image, runtime: u64) -> Result<Layout, String> {
 }
 
 pub(super) fn study(image: &Arc<Image>) -> Verdict<Build> {
-    let ranges = |prefix, all| Vec::from_iter(image.symbols(prefix, all).into_iter().map(|it| it.1));
-    let first = ranges("PyEval_EvalFrameEx", false);
-    first.first()?;
+    image.symbols(&["PyEval_EvalFrameEx"], false).first()?;
     let build = || {
         let runtime = image.symbol("_PyRuntime").ok_or("it is older than 3.10")?;
         Ok(Build {
             layout: find_layout(image, runtime)?,
             runtime,
             code_type: image.symbol("PyCode_Type").ok_or("it exports too little")?,
-            interpreting: with_cold_parts(image, ranges("_PyEval_EvalFrameDefault", true)),
-            collecting: [ranges("gc_collect_main", true), ranges("_PyGC_Collect", true)].concat(),
+            parts: OnceLock::new(),
         })
     };
     Some(build().map_err(|why: String| format!("{why}. Use CPython 3.10 to 3.15, with the GIL")))

@@ -3,6 +3,7 @@
 mod code;
 mod frames;
 mod layout;
+mod pointer;
 mod threads;
 
 use std::sync::Arc;
@@ -25,13 +26,12 @@ const PACE: u64 = 3 * MILLISECOND / 2;
 const SWEEP_INTERVAL: u64 = 1000 * MILLISECOND;
 
 /// The standard library builds these on plain locks: how a file's path ends, and how a function's name does.
-const SIGNALS: [(&str, &str); 6] = [
+const SIGNALS: [(&str, &str); 5] = [
     ("/threading.py", "wait"),
     ("/threading.py", "join"),
     ("/threading.py", "_wait_for_tstate_lock"),
     ("/threading.py", "_shutdown"),
     ("/concurrent/futures/thread.py", "_worker"),
-    ("/multiprocessing/synchronize.py", "__enter__"),
 ];
 
 struct Python {
@@ -72,9 +72,8 @@ impl Runtime for Python {
             return Some(Awaited::Object { shape: Shape::Lock, address, name, owner, timed: true });
         }
         let code = self.threads.innermost(tid)?;
-        let (_, name) = SIGNALS.iter().find(|(file, name)| code.file.ends_with(file) && code.name.ends_with(name))?;
-        let is_join = matches!(*name, "join" | "_wait_for_tstate_lock" | "_shutdown");
-        Some(Awaited::unnamed(if is_join { Shape::Join } else { Shape::Signal }, false))
+        let is_signal = SIGNALS.iter().any(|(file, name)| code.file.ends_with(file) && code.name.ends_with(name));
+        is_signal.then(|| Awaited::unnamed(Shape::Signal, false))
     }
 }
 

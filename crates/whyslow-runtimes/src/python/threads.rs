@@ -16,7 +16,7 @@ const MOST_CODES: usize = 1 << 17;
 
 #[derive(Clone)]
 pub(super) struct Frame {
-    address: u64,
+    pub(super) address: u64,
     pub(super) code: Arc<Code>,
     /// The address of the instruction that it is at.
     pub(super) instruction: u64,

@@ -17,6 +17,7 @@ mod reporting;
 #[path = "../../tests/cli/rig.rs"]
 mod rig;
 mod runtimes;
+mod scripts;
 
 use rig::{Outcome, Rig, Skip, Source};
 
@@ -39,6 +40,9 @@ const SECTIONS: &[Section] = &[
     ("jvm", runtimes::jvm),
     ("javac", runtimes::javac),
     ("dotnet", runtimes::dotnet),
+    ("python", scripts::python),
+    ("node", scripts::node),
+    ("go", scripts::go),
     ("overhead", benchmarking::overhead),
     ("alarms", benchmarking::false_alarms),
     ("power", benchmarking::power),

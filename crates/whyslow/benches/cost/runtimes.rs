@@ -7,7 +7,7 @@ use crate::measure::{at_most, interleaved, ratio, show, target_seconds};
 use crate::rig::{Outcome, Rig, Skip, need};
 
 /// The slowdown of a workload that prints its rate of work, under each of some ways to start it.
-fn slowdowns<const N: usize>(rig: &Rig, commands: [String; N]) -> [f64; N] {
+pub fn slowdowns<const N: usize>(rig: &Rig, commands: [String; N]) -> [f64; N] {
     let measures = commands.map(|command| move || 1.0 / said(&rig.sh(&command).ok(), "work_per_s"));
     let times = interleaved(9, measures.each_ref().map(|measure| measure as &dyn Fn() -> f64));
     times.each_ref().map(|these| ratio(these, &times[0]))
@@ -68,7 +68,7 @@ fn flawed(rig: &Rig) -> f64 {
 }
 
 /// Each name's share of the counts.
-fn shares<'a>(leaves: impl Iterator<Item = (&'a str, f64)>) -> BTreeMap<&'a str, f64> {
+pub fn shares<K: Ord>(leaves: impl Iterator<Item = (K, f64)>) -> BTreeMap<K, f64> {
     let mut sums = BTreeMap::new();
     leaves.for_each(|(name, count)| *sums.entry(name).or_default() += count);
     let all: f64 = sums.values().sum();

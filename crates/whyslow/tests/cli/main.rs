@@ -17,6 +17,7 @@ mod managed;
 mod marks;
 mod pt;
 mod rig;
+mod scripts;
 mod server;
 mod stacks;
 mod symbols;
@@ -68,6 +69,7 @@ fn main() {
         launch::ONCE,
         pt::ONCE,
         symbols::ONCE,
+        scripts::ONCE,
         server::ONCE,
         terminal::ONCE,
         top::ONCE,
@@ -83,6 +85,7 @@ fn main() {
         jvm::EACH_SOURCE,
         launch::EACH_SOURCE,
         marks::EACH_SOURCE,
+        scripts::EACH_SOURCE,
         stacks::EACH_SOURCE,
         symbols::EACH_SOURCE,
         top::EACH_SOURCE,

@@ -5,11 +5,16 @@ use crate::rig::{Done, Outcome, Report, Rig, Skip, WORKLOADS, need};
 /// Where `scripts/runtimes` installs them.
 const RUNTIMES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/runtimes");
 
-/// The path of a program there. If the ordinary user cannot reach it, the rig goes on as whoever started the tests.
-pub fn installed(rig: &mut Rig, program: &str) -> Option<String> {
+/// The path of a program there, quoted for the shell.
+pub fn path(program: &str) -> Option<String> {
     let (directory, name) = program.rsplit_once('/')?;
     let path = std::fs::canonicalize(format!("{RUNTIMES}/{directory}")).ok()?.join(name);
-    let path = shlex::try_quote(path.to_str().filter(|_| path.exists())?).ok()?.into_owned();
+    Some(shlex::try_quote(path.to_str().filter(|_| path.exists())?).ok()?.into_owned())
+}
+
+/// The same, to be run. If the ordinary user cannot reach it, the rig goes on as whoever started the tests.
+pub fn installed(rig: &mut Rig, program: &str) -> Option<String> {
+    let path = path(program)?;
     if rig.sh(&format!("test -x {path}")).status != 0 {
         rig.as_self();
     }

@@ -44,6 +44,11 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
         return Vec::new();
     }
     let allocating = case.group(all.stacks.iter().copied().filter(|&stack| case.work[stack] == Some(Work::Allocating)));
+    // A collector that works beside the program has none of the program's code on its stack.
+    let called =
+        case.group(allocating.stacks.iter().copied().filter(|&it| case.analysis.ownership().innermost(it).is_some()));
+    let allocating =
+        if case.analysis.profile.roles.is_empty() || called.stacks.is_empty() { allocating } else { called };
     let sources = if allocating.stacks.is_empty() { &all } else { &allocating };
     let by_function = case.groups(sources.stacks.iter().copied(), |stack| case.own_function(stack));
     let Some((_, top)) = by_function.first() else { return Vec::new() };

@@ -44,7 +44,8 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
         (source, advice)
     };
     let mut evidence = format!(
-        "The collector stopped the program {}, for {} in all and up to {} ({}).",
+        "The collector stopped the program {}{}, for {} in all and up to {} ({}).",
+        if case.has_sampled_pauses() { "at least " } else { "" },
         units::times(pauses().map(|pause| u64::from(pause.count)).sum()),
         units::time(total),
         units::time(longest.length / u64::from(longest.count.max(1))),

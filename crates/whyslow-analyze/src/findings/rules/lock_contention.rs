@@ -109,7 +109,7 @@ fn on_lock(case: &mut Case<'_, '_>, contention: &Contention) -> Option<Finding> 
         row.holder_site.filter(|_| row.holder_reason == Some(Reason::Sleep)).map(|site| case.function(site));
     case.reported_waits.extend(takers.into_iter().chain(holder_waits));
     let (evidence, general) = describe(&row, contention.waited, count.max(row.count));
-    let advice = if row.lock.starts_with(Wait::INTERPRETER_LOCK) {
+    let advice = if row.lock == Wait::INTERPRETER_LOCK {
         "only one thread at a time runs interpreted code: use processes for this work, or a native library that lets go of the GIL.".into()
     } else {
         format!("{general}; or give each thread its own data, and merge at the end.")
