@@ -6,6 +6,10 @@ use std::process::Command;
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=src");
     println!("cargo::rustc-check-cfg=cfg(injected)");
+    let library = format!("{}/agent.so", env::var("OUT_DIR")?);
+    if env::var("CARGO_CFG_TARGET_ARCH")? != "x86_64" {
+        return Ok(std::fs::write(library, [])?);
+    }
     // Under Clippy, the wrapper lints this compilation too.
     let mut compiler =
         env::var_os("RUSTC_WORKSPACE_WRAPPER").into_iter().filter(|path| !path.is_empty()).chain(env::var_os("RUSTC"));
@@ -17,7 +21,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "--crate-name=whyslow_agent",
         "--cfg=injected",
     ]);
-    command.args(["--target", &env::var("TARGET")?, "-o", &format!("{}/agent.so", env::var("OUT_DIR")?)]);
+    command.args(["--target", &env::var("TARGET")?, "-o", &library]);
     // Without unwind tables, a cancelled thread would skip the cleanup handlers above a hook.
     command.args(["-Copt-level=3", "-Clto", "-Cpanic=abort", "-Cforce-unwind-tables=yes", "-Cstrip=symbols"]);
     command.arg("-Clink-args=-Wl,-z,defs,-z,nodelete,-z,now");

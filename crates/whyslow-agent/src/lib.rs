@@ -10,6 +10,6 @@ mod injected;
 pub mod jvm;
 pub mod protocol;
 
-/// The shared library.
+/// The shared library. It exists only for x86-64, and is empty elsewhere.
 #[cfg(not(injected))]
 pub static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));

@@ -35,6 +35,14 @@ impl Analysis<'_> {
         if matches!(self.weight(), Weight::Wait | Weight::Wall) {
             warnings.extend(self.about_waits(summary));
         }
+        let machine = &self.profile.meta.machine;
+        if !machine.is_decodable() && self.weight() == Weight::Cpu {
+            warnings.push(format!(
+                "Instructions are not analysed on {}: a sample may be on the line after the slow one, and no finding \
+                 is about cache misses, branches or dependency chains.",
+                machine.architecture
+            ));
+        }
         warnings.extend(self.about_symbols());
         warnings
     }

@@ -148,6 +148,11 @@ pub struct MachineCost {
 }
 
 impl Machine {
+    /// Whether its code is x86-64, the only kind that is decoded. An imported profile may not say.
+    pub fn is_decodable(&self) -> bool {
+        ["", "x86_64"].contains(&self.architecture.as_str())
+    }
+
     /// The measured cost of the operation that has this name.
     pub fn cost(&self, name: &str) -> Option<&MachineCost> {
         self.costs.iter().find(|cost| cost.name == name)

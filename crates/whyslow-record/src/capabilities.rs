@@ -5,7 +5,7 @@ use std::io;
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
-use whyslow_binary::arch;
+use whyslow_binary::host;
 use whyslow_perf::{Counter, Event, Spec, Stacks, Target};
 
 use crate::launch::{Held, Inherited};
@@ -71,7 +71,7 @@ pub(crate) fn perf_refused(error: &io::Error, needed: i64) -> Obstacle {
 }
 
 fn try_perf(kernel: bool, target: Target<'_>, needed: i64) -> Result<(), Obstacle> {
-    let stacks = Stacks { registers: arch::PERF_REGISTERS, user_bytes: 8, kernel };
+    let stacks = Stacks { registers: host::PERF_REGISTERS, user_bytes: 8, kernel };
     let spec = Spec { sampling: Some((1 << 30, stacks)), ..Spec::new(Counter::CpuClock) };
     let cpu = machine::online_cpus().last().copied().unwrap_or(0);
     Event::open(&spec, target, cpu).map(drop).map_err(|error| perf_refused(&error, needed))

@@ -27,6 +27,7 @@ mod stops;
 mod subject;
 mod timebase;
 mod tuning;
+pub mod unported;
 
 pub use error::Error;
 pub use machine::describe as describe_machine;

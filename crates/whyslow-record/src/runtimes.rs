@@ -40,6 +40,7 @@ impl Runtimes {
     }
 
     fn mapped(&mut self, pid: u32, mappings: &[whyslow_perf::Mapping], time: u64, out: &mut Vec<Observation>) {
+        out.extend(mappings.iter().filter_map(crate::unported::about_runtime).map(crate::sampler::note));
         if mappings.iter().filter(|mapping| self.all.mapped(pid, mapping, time)).count() > 0 {
             self.due.insert(pid, Due { next: 0, ..Due::NEVER });
             let now = clock::now();

@@ -22,7 +22,7 @@ pub struct Capture {
 
 impl From<Sample> for Capture {
     fn from(sample: Sample) -> Self {
-        let registers = arch::from_perf(&sample.registers);
+        let registers = Registers::from_perf(&sample.registers);
         Self {
             memory: Vec::from_iter(
                 registers.map(|registers| StackCopy { start: registers.sp(), bytes: sample.user_stack }),

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use whyslow_binary::InstructionSet;
 use whyslow_binary::arch::{Outline, Probe, Probes};
 use whyslow_binary::unwind::{Registers, StackCopy};
 use whyslow_profile::{Builder, Code, ModuleId, Nanos, Operand, ThreadId};
@@ -58,6 +59,11 @@ impl Outlines {
     }
 }
 
+/// The registers of a sample whose instruction can be studied.
+fn studied(capture: &Capture) -> Option<Registers> {
+    capture.registers.filter(|registers| !capture.in_kernel && registers.instruction_set() == InstructionSet::X86_64)
+}
+
 /// The thread and time of a sample, and its registers.
 struct Moment(ThreadId, Nanos, Registers);
 
@@ -109,7 +115,7 @@ impl Operands {
 
     /// Studies a sample in code from a file.
     pub(crate) fn add(&mut self, builder: &mut Builder, space: &Space, capture: &Capture, at: (ThreadId, Nanos)) {
-        let Some(registers) = capture.registers.filter(|_| !capture.in_kernel) else { return };
+        let Some(registers) = studied(capture) else { return };
         let Some(region) = space.region(registers.pc()).filter(|region| !region.is_agent) else { return };
         let (moment, body) = (Moment(at.0, at.1, registers), || Body::at(region, region.relative(registers.pc())));
         if self.study(builder, (region.module, region.bias), body, &moment)
@@ -132,7 +138,7 @@ impl Operands {
         capture: &Capture,
         at: (ThreadId, Nanos),
     ) {
-        let Some(registers) = capture.registers.filter(|_| !capture.in_kernel) else { return };
+        let Some(registers) = studied(capture) else { return };
         let body = Body { module, bias: registers.pc().wrapping_sub(address), start: code.start, code: &code.bytes };
         self.study(builder, (module, body.bias), || Some(body), &Moment(at.0, at.1, registers));
     }

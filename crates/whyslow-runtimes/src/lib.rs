@@ -28,7 +28,6 @@ pub use survey::{Due, Runtimes};
 use whyslow_binary::unwind::{Cursor, Registers};
 use whyslow_perf::Mapping;
 use whyslow_profile::{Duty, HeapMode};
-#[cfg(target_arch = "x86_64")]
 use x86_64 as arch;
 
 /// What the user asked of every runtime.

@@ -66,7 +66,8 @@ impl<T> Placed<T> {
             base
         });
         self.heat += catalog::heat(depth);
-        if !self.is_kept && piece.code.len() as u64 == piece.length && catalog::is_hot(piece.length, self.heat) {
+        let is_decodable = cfg!(target_arch = "x86_64") && piece.code.len() as u64 == piece.length;
+        if !self.is_kept && is_decodable && catalog::is_hot(piece.length, self.heat) {
             let function = piece.function(catalog);
             catalog.keep(Code { start: base, function, bytes: piece.code.clone() });
             self.is_kept = true;

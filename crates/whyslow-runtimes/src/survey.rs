@@ -39,6 +39,10 @@ impl Runtimes {
     /// It starts no thread until a runtime is found.
     pub fn new(wishes: &Wishes) -> Self {
         let [dumps, maps] = Jits::both();
+        // The others read frames as they are laid out on x86-64.
+        if !cfg!(target_arch = "x86_64") {
+            return Self { kinds: vec![Box::new(dumps), Box::new(maps)], processes: FxHashMap::default() };
+        }
         Self {
             kinds: vec![Box::new(Jvms::new(wishes)), Box::new(Dotnets::new(wishes)), Box::new(dumps), Box::new(maps)],
             processes: FxHashMap::default(),

@@ -69,6 +69,9 @@ fn function(profile: &Profile, frame: &Frame) -> Option<Key> {
 
 /// The functions that have at least `least` of the weight, in themselves and in their direct callees.
 fn listings<'a>(profile: &'a Profile, core: &Core, weights: &Table<StackId, [u64; 2]>, least: u64) -> Vec<Listing<'a>> {
+    if !profile.meta.machine.is_decodable() {
+        return Vec::new();
+    }
     let (functions, mut heat) = (profile.frames.map(|frame| function(profile, frame)), FxHashMap::default());
     for (stack, weights) in weights.iter().filter(|(_, weights)| **weights != [0; 2]) {
         for function in profile.stacks.frames(stack).take(2).filter_map(|frame| functions[frame]) {

@@ -79,7 +79,8 @@ impl<'a> Collector<'a> {
             let inside = addresses.range(first..piece.addresses.end);
             let (own, callee) = inside.clone().fold((0, 0), |sum, (_, heat)| (sum.0 + heat.own, sum.1 + heat.callee));
             let size = piece.addresses.end - piece.addresses.start;
-            let hot = piece.bounded && is_hot(size, Heat { own, callee }, wanted.all_samples);
+            let hot =
+                piece.bounded && self.table.is_decodable() && is_hot(size, Heat { own, callee }, wanted.all_samples);
             match self.image.bytes_at(&piece.addresses).filter(|_| hot && piece.addresses.start >= done) {
                 Some(bytes) => self.cover_code(&piece, bytes),
                 None => inside.for_each(|(&address, _)| self.cover(&piece, address, 1)),

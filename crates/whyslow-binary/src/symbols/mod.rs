@@ -23,6 +23,7 @@ pub use kernel::symbolise_kernel;
 pub use names::demangle;
 pub use source::{excerpts, read_source};
 use table::SymbolTable;
+pub(crate) use table::stubs;
 
 /// The addresses of one module that a profile uses.
 #[derive(Clone, Debug, Default)]

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::names;
 use crate::unwind::stub_sections;
-use crate::{Image, arch};
+use crate::{Image, InstructionSet, aarch64, x86_64};
 
 #[derive(Clone, Copy)]
 pub(super) struct Symbol<'a> {
@@ -38,9 +38,15 @@ pub(super) struct SymbolTable<'a> {
     /// For each plain name, whether several functions have it.
     shared_names: OnceCell<FxHashMap<&'a [u8], (u64, bool)>>,
     is_full: bool,
+    set: Option<InstructionSet>,
 }
 
-fn stubs<'a>(image: &Image, elf: &object::File<'a>) -> Vec<(Range<u64>, Option<&'a [u8]>)> {
+/// Whether an Arm toolchain made the symbol only to mark where code or data starts, as `$x` or `$d.12`.
+fn is_mapping_symbol(name: &[u8]) -> bool {
+    matches!(name, [b'$', b'x' | b'd' | b'a' | b't'] | [b'$', b'x' | b'd' | b'a' | b't', b'.', ..])
+}
+
+pub(crate) fn stubs<'a>(image: &Image, elf: &object::File<'a>) -> Vec<(Range<u64>, Option<&'a [u8]>)> {
     let name = |target| match target {
         RelocationTarget::Symbol(index) => elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name_bytes().ok(),
         _ => None,
@@ -50,8 +56,13 @@ fn stubs<'a>(image: &Image, elf: &object::File<'a>) -> Vec<(Range<u64>, Option<&
         .iter()
         .flat_map(|section| {
             let mut start = section.start;
-            arch::stub_slots(image.bytes_at(section).unwrap_or_default(), section.start)
-                .map(move |(end, slot)| (std::mem::replace(&mut start, end)..end, slot))
+            let code = image.bytes_at(section).unwrap_or_default();
+            let jumps: Vec<_> = match InstructionSet::of(elf) {
+                Some(InstructionSet::X86_64) => x86_64::stub_slots(code, section.start).collect(),
+                Some(InstructionSet::AArch64) => aarch64::stub_slots(code, section.start).collect(),
+                None => Vec::new(),
+            };
+            jumps.into_iter().map(move |(end, slot)| (std::mem::replace(&mut start, end)..end, slot))
         })
         .collect();
     let mut names: FxHashMap<u64, Option<&[u8]>> = slots.iter().map(|&(_, slot)| (slot, None)).collect();
@@ -72,6 +83,7 @@ impl<'a> SymbolTable<'a> {
                 let is_code = matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Unknown) && !symbol.is_undefined();
                 match symbol.name_bytes() {
                     Ok(name) if symbol.kind() == SymbolKind::File => file = Some(name),
+                    Ok(name) if is_mapping_symbol(name) => {}
                     Ok(name) if is_code && !name.is_empty() && symbol.address() != 0 => symbols.push(Symbol {
                         start: symbol.address(),
                         size: symbol.size(),
@@ -89,7 +101,13 @@ impl<'a> SymbolTable<'a> {
             stubs: stubs(image, files[0]),
             shared_names: OnceCell::new(),
             is_full: files.iter().any(|elf| elf.symbols().next().is_some()),
+            set: InstructionSet::of(files[0]),
         }
+    }
+
+    /// Whether the binary's code can be decoded. Other code stays out of a recording, where it could be taken for x86-64.
+    pub(super) fn is_decodable(&self) -> bool {
+        self.set == Some(InstructionSet::X86_64)
     }
 
     /// Whether there is more than the exported names.

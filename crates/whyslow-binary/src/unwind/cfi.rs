@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
-    LittleEndian, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+    LittleEndian, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Vendor,
 };
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection};
 
 use super::rule::{Cfa, Restore, Rule};
-use crate::{Image, arch, debug_files};
+use crate::{Image, InstructionSet, debug_files};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 type Entry<'a> = FrameDescriptionEntry<Slice<'a>>;
@@ -19,8 +19,18 @@ type Entry<'a> = FrameDescriptionEntry<Slice<'a>>;
 /// Each entry's first address and its offset in the section, sorted.
 type Index = Vec<(u64, usize)>;
 
+/// What an entry says of one address.
+pub(super) struct Row {
+    pub(super) rule: Rule,
+    /// The register that stands for the return address.
+    pub(super) return_column: u16,
+    /// Whether pointer authentication has signed the return address.
+    pub(super) is_signed: bool,
+}
+
 /// One image's call frame information. Nothing is parsed until an address is asked for.
 pub(crate) struct Cfi {
+    pub(super) set: InstructionSet,
     bases: BaseAddresses,
     /// The address of the linker's search table.
     header: Option<u64>,
@@ -59,19 +69,19 @@ where
     section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok().filter(|entry| entry.contains(address))
 }
 
-fn compile<'a, S>(section: &S, bases: &BaseAddresses, entry: &Entry<'a>, address: u64) -> Option<Rule>
+fn compile<'a, S>(section: &S, cfi: &Cfi, entry: &Entry<'a>, address: u64) -> Option<Row>
 where
     S: UnwindSection<Slice<'a>>,
 {
     let mut context = UnwindContext::new();
-    let row = entry.unwind_info_for_address(section, bases, &mut context, address).ok()?;
+    let row = entry.unwind_info_for_address(section, &cfi.bases, &mut context, address).ok()?;
     let code = |expression: &UnwindExpression<usize>| Some(expression.get(section).ok()?.0.slice().into());
     let cfa = match row.cfa() {
         CfaRule::RegisterAndOffset { register, offset } => Cfa::Offset(register.0, *offset),
         CfaRule::Expression(expression) => Cfa::Expression(code(expression)?),
     };
     let mut restores = Vec::new();
-    for (register, rule) in row.registers().filter(|(register, _)| usize::from(register.0) < arch::REGISTERS) {
+    for (register, rule) in row.registers().filter(|(register, _)| register.0 <= cfi.set.pc()) {
         let restore = match rule {
             RegisterRule::SameValue => continue,
             RegisterRule::Offset(offset) => Restore::At(*offset),
@@ -83,7 +93,11 @@ where
         };
         restores.push((register.0, restore));
     }
-    Some(Rule { cfa, restores, is_signal_frame: entry.is_signal_trampoline() })
+    Some(Row {
+        rule: Rule { cfa, restores, is_signal_frame: entry.is_signal_trampoline() },
+        return_column: entry.cie().return_address_register().0,
+        is_signed: row.register(gimli::AArch64::RA_SIGN_STATE) == Some(RegisterRule::Constant(1)),
+    })
 }
 
 fn debug_frame_bytes(elf: &object::File<'_>) -> Option<Vec<u8>> {
@@ -106,11 +120,18 @@ impl Cfi {
         };
         let eh_frame = by_section().or_else(by_header);
         bases = bases.set_eh_frame(eh_frame.as_ref().map_or(0, |range| range.start));
-        Self { bases, header, eh_frame, eh_index: OnceCell::new(), debug_frame: OnceCell::new() }
+        let set = elf.as_ref().and_then(InstructionSet::of).unwrap_or(InstructionSet::X86_64);
+        Self { set, bases, header, eh_frame, eh_index: OnceCell::new(), debug_frame: OnceCell::new() }
+    }
+
+    /// Who gives the vendors' operations their meaning.
+    fn vendor(&self) -> Vendor {
+        if self.set == InstructionSet::AArch64 { Vendor::AArch64 } else { Vendor::Default }
     }
 
     fn in_eh_frame<'a>(&self, image: &'a Image, address: u64) -> Option<(EhFrame<Slice<'a>>, Entry<'a>)> {
-        let section = EhFrame::new(image.bytes_at(self.eh_frame.as_ref()?)?, LittleEndian);
+        let mut section = EhFrame::new(image.bytes_at(self.eh_frame.as_ref()?)?, LittleEndian);
+        section.set_vendor(self.vendor());
         let header =
             self.header.and_then(|at| EhFrameHdr::new(image.bytes_from(at), LittleEndian).parse(&self.bases, 8).ok());
         let entry = match header.as_ref().and_then(|header| header.table()) {
@@ -127,17 +148,22 @@ impl Cfi {
             let index = index(&DebugFrame::new(&bytes, LittleEndian), &self.bases);
             (bytes, index)
         });
-        let section = DebugFrame::new(bytes, LittleEndian);
+        let mut section = DebugFrame::new(bytes, LittleEndian);
+        section.set_vendor(self.vendor());
         Some((section, indexed(&section, &self.bases, index, address)?))
     }
 
     /// The rule at `address`.
     pub(crate) fn rule(&self, image: &Image, address: u64) -> Option<Rule> {
+        self.row(image, address).map(|row| row.rule)
+    }
+
+    pub(super) fn row(&self, image: &Image, address: u64) -> Option<Row> {
         if let Some((section, entry)) = self.in_eh_frame(image, address) {
-            return compile(&section, &self.bases, &entry, address);
+            return compile(&section, self, &entry, address);
         }
         let (section, entry) = self.in_debug_frame(image, address)?;
-        compile(&section, &self.bases, &entry, address)
+        compile(&section, self, &entry, address)
     }
 
     /// The addresses of the entry that covers `address`: a function, or a contiguous piece of one.

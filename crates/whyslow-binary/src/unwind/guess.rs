@@ -1,8 +1,9 @@
-//! Steps that no table describes. Stale return addresses linger in a stack, so any of these can be wrong.
+//! Steps on x86-64 that no table describes. Stale return addresses linger in a stack, so any of these can be wrong.
 
 use super::table::UnwindTable;
-use super::{Mappings, Place, Registers, StackCopy};
-use crate::arch::{self, Call};
+use super::{Call, Mappings, Place, Registers, StackCopy};
+use crate::InstructionSet::X86_64;
+use crate::arch;
 
 const WORD: u64 = 8;
 
@@ -25,7 +26,7 @@ fn return_address<'m>(
 fn by_frame_pointer(callee: &Registers, memory: &[StackCopy], mappings: &impl Mappings) -> Option<Registers> {
     let pointer = callee.get(arch::FP).filter(|&pointer| pointer >= callee.sp() && pointer.is_multiple_of(WORD))?;
     let (pc, _) = return_address(pointer.checked_add(WORD)?, memory, mappings)?;
-    let mut caller = Registers::new(pc, pointer + 2 * WORD);
+    let mut caller = Registers::of(X86_64, pc, pointer + 2 * WORD);
     caller.set(arch::FP, StackCopy::word(memory, pointer)?);
     Some(caller)
 }
@@ -43,7 +44,7 @@ fn by_search(callee: &Registers, memory: &[StackCopy], mappings: &impl Mappings)
             (_, Call::Indirect) => true,
         };
         // The frame may have used the frame pointer for something else: a caller that needs it must find it anew.
-        plausible.then(|| Registers::new(pc, slot + WORD))
+        plausible.then(|| Registers::of(X86_64, pc, slot + WORD))
     })
 }
 
@@ -60,7 +61,7 @@ pub(super) fn frameless(
     };
     let (calling, Call::Direct(start)) = call? else { return None };
     let done = table.image().bytes_at(&(start..address)).filter(|done| done.len() as u64 <= LONGEST)?;
-    let mut caller = Registers::new(pc, callee.sp() + WORD);
+    let mut caller = Registers::of(X86_64, pc, callee.sp() + WORD);
     callee.get(arch::FP).into_iter().for_each(|pointer| caller.set(arch::FP, pointer));
     (std::ptr::eq(table, calling) && arch::stack_growth(done) == Some(0)).then_some(caller)
 }

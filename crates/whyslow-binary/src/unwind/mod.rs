@@ -3,7 +3,9 @@
 //! Each step follows the call frame information of the module that the frame is in. Where there is none the step is a
 //! guess, and the stack says so.
 
+mod aarch64;
 mod cfi;
+mod code;
 mod guess;
 mod memory;
 mod rule;
@@ -12,13 +14,14 @@ mod table;
 use std::rc::Rc;
 
 pub(crate) use cfi::Cfi;
+pub(crate) use code::{Call, FrameSize};
 pub use memory::{Registers, StackCopy};
 pub(crate) use rule::{Cfa, Restore, Rule};
 pub(crate) use table::stub_sections;
 pub use table::{Exit, UnwindTable};
 use whyslow_profile::StackEnd;
 
-use crate::arch;
+use crate::{InstructionSet, arch};
 use rule::Missing;
 use table::Method;
 
@@ -65,7 +68,7 @@ impl<'a> Cursor<'a> {
 
     /// Says that the frame's caller is really at `return_address`: the one that was found stands in for that.
     pub fn return_to(&mut self, return_address: u64) {
-        self.registers.set(arch::PC, return_address);
+        self.registers.set(self.registers.instruction_set().pc(), return_address);
     }
 
     /// What is known of the frame's registers.
@@ -94,9 +97,13 @@ impl<'a> Cursor<'a> {
 
     /// Moves from the frame at `place` to its caller, or says how the stack ended.
     pub fn step(&mut self, place: Place<'_>, exit: &Exit, mappings: &impl Mappings) -> Result<(), StackEnd> {
+        if self.registers.instruction_set() == InstructionSet::AArch64 {
+            return self.step_aarch64(place, exit, mappings);
+        }
         let Place::File(table, address) = place else { return self.guess(place, mappings) };
         match &*exit.0 {
             Method::Outermost => Err(self.reached_root()),
+            Method::AArch64(_) => Err(StackEnd::Cut),
             Method::Unknown => self.guess(place, mappings),
             Method::SignalReturn => {
                 let interrupted = arch::interrupted_registers(&self.registers, self.memory).ok_or(StackEnd::Cut)?;

@@ -50,7 +50,7 @@ pub(crate) enum Missing {
     Memory,
 }
 
-/// The rule of nearly every frame: CFA = sp + offset, and each saved register = *(CFA + its offset).
+/// The rule of nearly every frame on x86-64: CFA = sp + offset, and each saved register = *(CFA + its offset).
 #[derive(Debug)]
 pub(crate) struct PlainRule {
     frame_bytes: u32,
@@ -86,6 +86,7 @@ impl Rule {
     }
 
     pub(crate) fn apply(&self, callee: &Registers, memory: &[StackCopy]) -> Result<Registers, Missing> {
+        let (pc, sp) = (callee.instruction_set().pc(), callee.instruction_set().sp());
         let register = |number| callee.get(number).ok_or(Missing::Register(number));
         let load = |address| StackCopy::word(memory, address).ok_or(Missing::Memory);
         let cfa = match &self.cfa {
@@ -94,12 +95,12 @@ impl Rule {
         };
         // In an epilogue, tables still point at slots that have been popped. The register already has its value then.
         let saved = |number, address: u64| match load(address) {
-            Err(_) if number != arch::PC && address < callee.sp() => register(number),
+            Err(_) if number != pc && address < callee.sp() => register(number),
             loaded => loaded,
         };
 
         let mut caller = *callee;
-        caller.set(arch::SP, cfa);
+        caller.set(sp, cfa);
         for &(number, ref restore) in &self.restores {
             let value = match restore {
                 Restore::At(offset) => saved(number, cfa.wrapping_add_signed(*offset)),
@@ -113,7 +114,7 @@ impl Rule {
             };
             match value {
                 Ok(value) => caller.set(number, value),
-                Err(missing) if number == arch::PC || number == arch::SP => return Err(missing),
+                Err(missing) if number == pc || number == sp => return Err(missing),
                 Err(_) => caller.forget(number),
             }
         }

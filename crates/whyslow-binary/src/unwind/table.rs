@@ -8,10 +8,10 @@ use std::sync::Arc;
 use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
 
-use super::Cfi;
+use super::aarch64::{self, Way};
 use super::rule::{PlainRule, Restore, Rule};
-use crate::Image;
-use crate::arch::{self, Call, FrameSize};
+use super::{Call, Cfi, FrameSize};
+use crate::{Image, InstructionSet, arch};
 
 /// Start-up code is this short. In the dynamic linker and in musl it has no unwind table.
 const ENTRY_CODE_BYTES: u64 = 96;
@@ -24,6 +24,8 @@ pub(crate) enum Method {
     /// The code that a signal handler returns to.
     SignalReturn,
     Unknown,
+    /// The others are for x86-64.
+    AArch64(Way),
 }
 
 impl Method {
@@ -38,14 +40,20 @@ impl Method {
 pub struct Exit(pub(super) Rc<Method>);
 
 /// Answers about addresses, each worked out once.
-struct Cache<T>(RefCell<FxHashMap<u64, T>>);
+pub(super) struct Cache<T>(RefCell<FxHashMap<u64, T>>);
+
+impl<T> Default for Cache<T> {
+    fn default() -> Self {
+        Self(RefCell::default())
+    }
+}
 
 impl<T: Clone> Cache<T> {
     fn new() -> Self {
-        Self(RefCell::default())
+        Self::default()
     }
 
-    fn get(&self, key: u64, work_out: impl FnOnce() -> T) -> T {
+    pub(super) fn get(&self, key: u64, work_out: impl FnOnce() -> T) -> T {
         self.0.borrow_mut().entry(key).or_insert_with(work_out).clone()
     }
 }
@@ -53,14 +61,15 @@ impl<T: Clone> Cache<T> {
 /// What the unwinder knows of one image.
 pub struct UnwindTable {
     image: Arc<Image>,
-    cfi: Cfi,
+    pub(super) cfi: Cfi,
     entry: Option<u64>,
     /// The procedure linkage tables. lld gives them no call frame information.
-    stubs: Vec<Range<u64>>,
+    pub(super) stubs: Vec<Range<u64>>,
     /// For each address that a call leads to, whether it has no rule.
     bare: Cache<bool>,
-    calls: Cache<Option<Call>>,
-    frame_sizes: Cache<Option<FrameSize>>,
+    pub(super) calls: Cache<Option<Call>>,
+    pub(super) frame_sizes: Cache<Option<FrameSize>>,
+    pub(super) aarch64: aarch64::Calls,
 }
 
 /// The sections of stubs through which calls reach other modules.
@@ -83,6 +92,7 @@ impl UnwindTable {
             bare: Cache::new(),
             calls: Cache::new(),
             frame_sizes: Cache::new(),
+            aarch64: aarch64::Calls::default(),
             image,
         }
     }
@@ -102,12 +112,15 @@ impl UnwindTable {
         self.entry.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_CODE_BYTES)
     }
 
-    fn intact_image(&self) -> Option<&Image> {
+    pub(super) fn intact_image(&self) -> Option<&Image> {
         self.image.is_intact().then_some(&self.image)
     }
 
     pub(super) fn method(&self, address: u64, returning: bool) -> Method {
-        self.find_method(address, returning).unwrap_or(Method::Unknown)
+        match self.cfi.set {
+            InstructionSet::X86_64 => self.find_method(address, returning).unwrap_or(Method::Unknown),
+            InstructionSet::AArch64 => Method::AArch64(aarch64::find_way(self, address, returning)),
+        }
     }
 
     fn find_method(&self, address: u64, returning: bool) -> Option<Method> {

@@ -3,25 +3,10 @@
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::{PC, SP};
-use crate::unwind::{Cfa, Restore, Rule};
+use crate::unwind::{Call, Cfa, FrameSize, Restore, Rule};
 
 /// The longest call: a prefix, an opcode, two addressing bytes and a displacement.
 pub(crate) const MAX_CALL_BYTES: u64 = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Call {
-    Direct(u64),
-    Indirect,
-}
-
-/// The distance from the stack pointer up to the frame pointer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct FrameSize {
-    /// The least that it can be.
-    pub(crate) bytes: u64,
-    /// Whether nothing adds to that at run time.
-    pub(crate) fixed: bool,
-}
 
 fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> + '_ {
     Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()

@@ -1,5 +1,6 @@
 //! Register numbers. DWARF counts rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8 to r15, then rip.
 
+use crate::InstructionSet;
 use crate::unwind::Registers;
 
 /// How many registers the unwinder tracks.
@@ -21,13 +22,7 @@ pub fn from_perf(sampled: &[u64]) -> Option<Registers> {
     (sampled.len() == REGISTERS).then(|| Registers::from_values(POSITIONS.map(|position| sampled[position])))
 }
 
-/// Those of [`PERF_REGISTERS`], from a sample that was taken with another mask.
-pub fn select_from_perf(sampled: &[u64], mask: u64) -> Vec<u64> {
-    let bits = (0..64).filter(|bit| mask >> bit & 1 == 1);
-    bits.zip(sampled).filter(|(bit, _)| PERF_REGISTERS >> bit & 1 == 1).map(|(_, &value)| value).collect()
-}
-
 /// Whether the thread has run nothing since a system call: `syscall` leaves the address after it in rcx.
 pub fn is_back_from_system_call(registers: &Registers) -> bool {
-    registers.get(RCX) == Some(registers.pc())
+    registers.instruction_set() == InstructionSet::X86_64 && registers.get(RCX) == Some(registers.pc())
 }

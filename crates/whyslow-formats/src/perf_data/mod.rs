@@ -13,7 +13,7 @@ use container::Container;
 use header::Header;
 use intel_pt::Trace;
 use shared::Shared;
-use whyslow_binary::{Bytes, arch};
+use whyslow_binary::{Bytes, InstructionSet};
 use whyslow_perf::{Body, Record, Sample};
 use whyslow_profile::{Chunk, Event, EventId, Id, Profile};
 use whyslow_replay::{Counted, Observation, Queue, Replay, Settings, Ticks, What};
@@ -45,6 +45,13 @@ struct Reader<'a> {
     notes: Vec<&'static str>,
 }
 
+/// Whose registers a file has. One that does not say is from x86-64 if its mask has the gap that every mask has there.
+fn instruction_set(machine: &str, mask: u64) -> Option<InstructionSet> {
+    const DATA_SEGMENTS: u64 = 0xf000;
+    InstructionSet::named(machine)
+        .or((machine.is_empty() && mask & DATA_SEGMENTS == 0).then_some(InstructionSet::X86_64))
+}
+
 impl<'a> Reader<'a> {
     fn note(&mut self, note: &'static str) {
         if !self.notes.contains(&note) {
@@ -54,15 +61,11 @@ impl<'a> Reader<'a> {
 
     fn counted(&mut self, nth: usize, mut sample: Sample, time: u64) -> What {
         let (attributes, machine) = (&self.header.events[nth], &self.header.meta.machine.architecture);
-        let (weight, is_foreign) =
-            (sample.extras.period.unwrap_or(attributes.period), !["", "x86_64"].contains(&machine.as_str()));
-        sample.registers = if is_foreign {
-            Vec::new()
-        } else {
-            arch::select_from_perf(&sample.registers, attributes.layout.registers)
-        };
+        let (weight, mask) = (sample.extras.period.unwrap_or(attributes.period), attributes.layout.registers);
+        let set = instruction_set(machine, mask);
+        sample.registers = set.map(|set| set.select_from_perf(&sample.registers, mask)).unwrap_or_default();
         if !sample.user_stack.is_empty() && sample.registers.is_empty() {
-            self.note("Its copies of stacks are not from x86-64 programs, and cannot be unwound here.");
+            self.note("Its copies of stacks are not from x86-64 or AArch64 programs, and cannot be unwound here.");
         }
         if sample.in_kernel && sample.kernel_stack.is_empty() {
             sample.kernel_stack.push(sample.address);

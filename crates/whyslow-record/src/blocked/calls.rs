@@ -27,6 +27,7 @@ macro_rules! calls {
         }
     };
 }
+#[cfg(target_arch = "x86_64")]
 pub(super) use calls;
 
 pub(super) fn describe(number: i64) -> (&'static str, Kind) {
@@ -39,10 +40,10 @@ pub(super) fn describe(number: i64) -> (&'static str, Kind) {
         Kind::Input => SYS_read, SYS_readv, SYS_pread64, SYS_preadv, SYS_preadv2, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg,
             SYS_accept, SYS_accept4, SYS_splice, SYS_mq_timedreceive;
         Kind::Output => SYS_write, SYS_writev, SYS_pwrite64, SYS_pwritev, SYS_pwritev2, SYS_sendto, SYS_sendmsg,
-            SYS_sendmmsg, SYS_sendfile, SYS_copy_file_range, SYS_connect, SYS_fsync, SYS_fdatasync, SYS_sync_file_range,
+            SYS_sendmmsg, SYS_sendfile, SYS_copy_file_range, SYS_connect, SYS_fsync, SYS_fdatasync,
             SYS_syncfs, SYS_fallocate, SYS_ftruncate, SYS_getdents64, SYS_fstat, SYS_close, SYS_ioctl, SYS_flock, SYS_fcntl,
             SYS_mq_timedsend;
-        Kind::Path(1) => SYS_openat, SYS_openat2, SYS_newfstatat, SYS_statx, SYS_unlinkat, SYS_renameat, SYS_renameat2,
+        Kind::Path(1) => SYS_openat, SYS_openat2, SYS_newfstatat, SYS_statx, SYS_unlinkat, SYS_renameat2,
             SYS_mkdirat, SYS_faccessat, SYS_faccessat2, SYS_readlinkat;
         Kind::Path(0) => SYS_execve;
         Kind::Child => SYS_wait4, SYS_waitid, SYS_clone, SYS_clone3;

@@ -1,10 +1,15 @@
 //! Looks at a blocked thread from outside: its call from `/proc`, and its stack from its memory. The thread notices nothing.
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 mod calls;
 mod futex;
 mod objects;
+#[cfg(target_arch = "x86_64")]
 mod x86_64;
 
+#[cfg(target_arch = "aarch64")]
+use aarch64 as arch;
 use whyslow_binary::unwind::{Registers, StackCopy};
 use whyslow_profile::{Blocker, Shape};
 use whyslow_replay::{Blocked, Capture};

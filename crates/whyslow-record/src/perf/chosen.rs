@@ -59,7 +59,7 @@ pub(crate) fn check(options: &Options) -> Result<(), Error> {
         }
         capabilities::perf_events().map_err(|obstacle| refused(obstacle.to_string()))?;
         let stacks = Stacks {
-            registers: whyslow_binary::arch::PERF_REGISTERS,
+            registers: whyslow_binary::host::PERF_REGISTERS,
             user_bytes: 8,
             kernel: capabilities::kernel_frames().is_ok(),
         };

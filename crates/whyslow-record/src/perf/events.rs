@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustc_hash::{FxHashMap, FxHashSet};
-use whyslow_binary::arch;
+use whyslow_binary::host;
 use whyslow_perf::{Counter, Event, EventId, Layout, Spec, Stacks, Start, Target};
 use whyslow_replay::FAULTS_PER_SAMPLE;
 
@@ -37,7 +37,7 @@ impl Events {
         sample: Start,
         chosen: Vec<Vec<Chosen>>,
     ) -> Self {
-        let stacks = Stacks { registers: arch::PERF_REGISTERS, user_bytes: rings.stack_bytes() as u32, kernel };
+        let stacks = Stacks { registers: host::PERF_REGISTERS, user_bytes: rings.stack_bytes() as u32, kernel };
         let sampling = |counter, period| Spec { sampling: Some((period, stacks)), start: sample, ..Spec::new(counter) };
         Self {
             timer: sampling(Counter::CpuClock, period),

@@ -8,7 +8,9 @@ mod thread;
 
 use std::fs;
 
-pub(crate) use files::{open_flags, socket_protocol};
+#[cfg(target_arch = "x86_64")]
+pub(crate) use files::open_flags;
+pub(crate) use files::socket_protocol;
 pub(crate) use maps::Maps;
 pub(crate) use memory::copy_memory;
 use nix::sys::resource::{Resource, getrlimit};

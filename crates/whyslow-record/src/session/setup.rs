@@ -17,7 +17,7 @@ use crate::sampler::{Method, Sampler, note};
 use crate::shield::{raise_shield, raise_terminal_shield};
 use crate::signals::Signals;
 use crate::stops::StopSampler;
-use crate::{Error, Options, Target, machine};
+use crate::{Error, Options, Target, machine, unported};
 
 pub(super) struct Prepared {
     pub(super) signals: Signals,
@@ -50,6 +50,7 @@ fn fall_back(
     out.extend(obstacle.iter().map(|obstacle| {
         note(format!("Sampled by ptrace, which is slower and less precise than perf events, because {obstacle}"))
     }));
+    out.extend(unported::about_stops().map(note));
     match (StopSampler::new(options, pid, matches!(options.target, Target::Launch(_)), out), obstacle) {
         (Ok(sampler), _) => Ok(Box::new(sampler)),
         (Err(error), Some(obstacle)) => {
@@ -78,6 +79,7 @@ pub(super) fn prepare(
     rescue: Option<&dyn Fn()>,
     out: &mut Vec<Observation>,
 ) -> Result<Prepared, Error> {
+    unported::check(options)?;
     crate::perf::check_chosen(options)?;
     let inherited = Inherited::take()?;
     let signals = Signals::take()?;

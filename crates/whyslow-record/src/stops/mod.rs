@@ -3,11 +3,13 @@
 //! A thread is traced only for that moment. In between it is as free as any other: its signals are its own, it can run a
 //! setuid program, and a debugger or a sanitiser can attach to it.
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 mod newcomers;
 mod process;
-mod repair;
 mod thread;
 mod trace;
+#[cfg(target_arch = "x86_64")]
 mod x86_64;
 
 use std::collections::BTreeMap;
@@ -26,6 +28,8 @@ use crate::launch::WaitStatus;
 use crate::proc::{self, ThreadFiles};
 use crate::sampler::{Method, Sampler};
 use crate::{Error, Options, capabilities};
+#[cfg(target_arch = "aarch64")]
+use aarch64 as arch;
 use newcomers::Newcomers;
 use process::Process;
 use thread::{Context, Thread};

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use whyslow_binary::arch::stack_behind_handler;
+use whyslow_binary::host::stack_behind_handler;
 use whyslow_binary::unwind::StackCopy;
 use whyslow_perf::Task;
 use whyslow_replay::{Observation, What};

@@ -5,8 +5,8 @@ use whyslow_perf::Task;
 use whyslow_replay::{Account, Blocked, Capture, Observation, What};
 
 use super::arch::Stopped;
+use super::arch::repair::{self, Transfer};
 use super::process::Process;
-use super::repair::{self, Transfer};
 use super::trace::{Stop, Traced};
 use crate::blocked::{Inspector, look_again_after};
 use crate::clock::{self, MILLISECOND};

@@ -55,14 +55,36 @@ impl Traced {
         let _ = ptrace::interrupt(self.0);
     }
 
+    /// The general registers by `PTRACE_GETREGSET`, and how many bytes of them the kernel gave.
+    #[cfg(target_arch = "aarch64")]
+    fn register_set<const WORDS: usize>(self) -> Option<([u64; WORDS], usize)> {
+        let mut words = [0; WORDS];
+        let mut buffer = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(&words) };
+        // SAFETY: the kernel writes at most `iov_len` bytes to `words`, and then that field.
+        let result = unsafe {
+            libc::ptrace(libc::PTRACE_GETREGSET, self.0.as_raw(), libc::NT_PRSTATUS as usize, &raw mut buffer)
+        };
+        (result == 0).then_some((words, buffer.iov_len))
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    pub(super) fn registers(self) -> Option<Stopped> {
+        let (words, bytes) = self.register_set()?;
+        let peek = |address| ptrace::read(self.0, address as ptrace::AddressType).ok().map(|word| word as u64);
+        Some(Stopped::new(words, bytes, peek))
+    }
+
+    #[cfg(target_arch = "x86_64")]
     pub(super) fn registers(self) -> Option<Stopped> {
         ptrace::getregs(self.0).ok().map(Stopped)
     }
 
+    #[cfg(target_arch = "x86_64")]
     pub(super) fn set_registers(self, stopped: Stopped) {
         let _ = ptrace::setregs(self.0, stopped.0);
     }
 
+    #[cfg(target_arch = "x86_64")]
     pub(super) fn run_to_call(self) {
         let _ = ptrace::syscall(self.0, None);
     }

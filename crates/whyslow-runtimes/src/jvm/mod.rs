@@ -30,7 +30,6 @@ use vm::{NotReady, Vm};
 use whyslow_binary::Image;
 use whyslow_perf::Mapping;
 use whyslow_profile::Duty;
-#[cfg(target_arch = "x86_64")]
 use x86_64 as arch;
 
 use crate::remote::{self, Remote};

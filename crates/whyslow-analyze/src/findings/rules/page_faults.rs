@@ -72,8 +72,10 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
     case.claim(&rest, if is_minor { Claim::Explained } else { Claim::Involved });
 
     let (faults, memory) = (units::count(rate as u64), units::bytes((rate * 4096.0) as u64));
+    // Elsewhere a page can be larger.
+    let bound = if case.analysis.profile.meta.machine.is_decodable() { "" } else { "at least " };
     let evidence = format!(
-        "It takes {faults} page faults a second, which is {memory} of fresh memory. The kernel spent {} on them.",
+        "It takes {faults} page faults a second, which is {bound}{memory} of fresh memory. The kernel spent {} on them.",
         case.time(before)
     );
     let advice = case.language(site).advise(

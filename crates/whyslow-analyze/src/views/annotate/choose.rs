@@ -15,6 +15,11 @@ pub enum Error {
         "this recording has no machine code: no function had enough samples, or it was imported. Record for longer, or raise --rate"
     )]
     NoCode,
+    /// The recording is from another instruction set.
+    #[error(
+        "this recording is from {0}, and only x86-64 code can be annotated. For its lines: whyslow report --view lines"
+    )]
+    NotPorted(String),
     /// The name matches nothing.
     #[error("no sampled function is called `{wanted}`; the nearest are {}", .near.join(", "))]
     Unknown {
@@ -44,6 +49,10 @@ pub(super) fn listing(
     evidence: &Evidence<'_>,
     wanted: Option<&str>,
 ) -> Result<(usize, Vec<String>), Error> {
+    let machine = &analysis.profile.meta.machine;
+    if !machine.is_decodable() {
+        return Err(Error::NotPorted(machine.architecture.clone()));
+    }
     let Some(wanted) = wanted else {
         let sampled = (0..evidence.listings.len()).map(|id| (id, evidence.samples(id))).filter(|it| it.1 > 0.0);
         return Ok((sampled.max_by(|a, b| a.1.total_cmp(&b.1)).ok_or(Error::NoCode)?.0, Vec::new()));

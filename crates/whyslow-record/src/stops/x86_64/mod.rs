@@ -1,10 +1,9 @@
 //! A stopped thread's registers on x86-64.
 
+pub(super) mod repair;
+
 use libc::user_regs_struct;
 use whyslow_binary::unwind::Registers;
-
-/// Calls that only some architectures have, and that a stop makes fail with `EINTR`.
-pub(super) const OWN_RESTARTABLE_CALLS: [i64; 1] = [libc::SYS_epoll_wait];
 
 const USER_CODE_SELECTOR: u64 = 0x33;
 

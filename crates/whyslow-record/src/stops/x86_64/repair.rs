@@ -6,18 +6,19 @@
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
-use super::arch::{OWN_RESTARTABLE_CALLS, Stopped};
-use super::trace::{Stop, Traced};
+use super::Stopped;
 use crate::proc;
+use crate::stops::trace::{Stop, Traced};
 
 /// Results by which the kernel tells itself to restart a call: unless a signal handler runs, and always.
 const RESTART_UNLESS_HANDLED: i64 = -514;
 const RESTART_ALWAYS: i64 = -513;
 
 /// These have had no effect when they fail with `EINTR`. `close` has, so the list cannot be of exceptions.
-const RESTARTABLE_CALLS: [i64; 24] = {
+const RESTARTABLE_CALLS: [i64; 25] = {
     use libc::*;
     [
+        SYS_epoll_wait,
         SYS_epoll_pwait,
         SYS_epoll_pwait2,
         SYS_rt_sigtimedwait,
@@ -49,14 +50,14 @@ const RESTARTABLE_CALLS: [i64; 24] = {
 const MAX_TRANSFER: u64 = 0x7fff_f000;
 
 /// Whether the stop found the thread going to sleep in a call, or asleep.
-pub(super) fn was_blocking(stopped: &Stopped) -> bool {
+pub(in crate::stops) fn was_blocking(stopped: &Stopped) -> bool {
     stopped.call().is_some()
         && (stopped.result() == -i64::from(libc::EINTR) || (-516..=-512).contains(&stopped.result()))
 }
 
 /// Makes a call that failed with `EINTR` start again. If a real signal's handler runs first, it still fails.
-pub(super) fn restart(traced: Traced, stopped: Stopped) {
-    let restartable = |call| RESTARTABLE_CALLS.contains(&call) || OWN_RESTARTABLE_CALLS.contains(&call);
+pub(in crate::stops) fn restart(traced: Traced, stopped: Stopped) {
+    let restartable = |call| RESTARTABLE_CALLS.contains(&call);
     if stopped.result() == -i64::from(libc::EINTR) && stopped.call().is_some_and(restartable) {
         traced.set_registers(stopped.with_result(RESTART_UNLESS_HANDLED));
     }
@@ -80,14 +81,14 @@ fn transfers_everything(tid: u32, call: i64, [fd, _, _, flags, ..]: [u64; 6]) ->
 }
 
 /// A transfer that a stop cut short. The thread is made to transfer the rest, and is then told the sum.
-pub(super) struct Transfer {
+pub(in crate::stops) struct Transfer {
     cut: Stopped,
     entered: bool,
 }
 
 impl Transfer {
     /// If the stop cut a transfer short, sets the thread running on the rest.
-    pub(super) fn resume(tid: u32, cut: Stopped) -> Option<Self> {
+    pub(in crate::stops) fn resume(tid: u32, cut: Stopped) -> Option<Self> {
         let (call, mut arguments) = (cut.call()?, cut.arguments());
         let buffer = match call {
             libc::SYS_read | libc::SYS_write | libc::SYS_sendto | libc::SYS_recvfrom => 1,
@@ -107,12 +108,12 @@ impl Transfer {
     }
 
     /// Where the thread is.
-    pub(super) fn place(&self) -> Stopped {
+    pub(in crate::stops) fn place(&self) -> Stopped {
         self.cut
     }
 
     /// Handles the thread's next stop. Once the transfer is over, the thread is released and nothing is returned.
-    pub(super) fn advance(self, traced: Traced, stop: Stop) -> Option<Self> {
+    pub(in crate::stops) fn advance(self, traced: Traced, stop: Stop) -> Option<Self> {
         if stop == Stop::Call && !self.entered {
             traced.run_to_call();
             return Some(Self { entered: true, ..self });
