@@ -42,6 +42,7 @@ impl Sample {
     }
 
     /// The time in core cycles, if the clock was steady.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only `asm` needs it"))]
     pub fn cycles(&self) -> Option<f64> {
         let is_steady = (self.cycle_before / self.cycle_after - 1.0).abs() <= CALIBRATIONS_AGREE;
         is_steady.then(|| self.nanos / self.cycle_before.min(self.cycle_after))

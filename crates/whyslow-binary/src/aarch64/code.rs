@@ -48,6 +48,11 @@ impl Instruction {
         (self.word & 0x7c00_0000 == 0x1400_0000).then_some((target, self.word >> 31 == 1))
     }
 
+    /// Any instruction that may not be followed by the next. Hints and barriers share their group.
+    fn is_any_branch(self) -> bool {
+        self.word & 0x1c00_0000 == 0x1400_0000 && self.word >> 24 != 0xd5
+    }
+
     /// `blr`, with or without authentication.
     fn is_indirect_call(self) -> bool {
         self.word & 0xfeff_f000 == 0xd63f_0000
@@ -80,6 +85,73 @@ impl Instruction {
             _ => Some(0),
         }
     }
+
+    /// For a load or a store at the stack pointer: the bytes that it first moves that by, the offset that it uses, the
+    /// bytes that it moves it by afterwards, and the 64-bit general registers that it transfers.
+    fn stack_access(self) -> Option<([i64; 3], [Option<u16>; 2])> {
+        let is_general = self.field(26, 1) == 0;
+        let (mode, offset, registers) = match self.word {
+            _ if self.source() != SP => return None,
+            // A pair.
+            word if word & 0x3a00_0000 == 0x2800_0000 => {
+                let bytes = 4 << if is_general { self.field(31, 1) } else { self.field(30, 2) };
+                let both = [self.destination(), self.field(10, 5) as u16];
+                let registers = both.map(|it| (is_general && bytes == 8).then_some(it));
+                (self.field(23, 2), bytes * self.signed_field(15, 7), registers)
+            }
+            // One register, with a signed offset or a scaled one.
+            word if word & 0xfba0_0000 == 0xf800_0000 => {
+                (self.field(10, 2), self.signed_field(12, 9), [is_general.then_some(self.destination()), None])
+            }
+            word if word & 0xff80_0000 == 0xf900_0000 => {
+                (0, 8 * self.field(10, 12) as i64, [Some(self.destination()), None])
+            }
+            _ => return None,
+        };
+        let moves = match mode {
+            1 => [0, 0, offset],
+            3 => [offset, 0, 0],
+            _ => [0, offset, 0],
+        };
+        Some((moves, registers))
+    }
+
+    fn effects(self) -> impl Iterator<Item = Effect> {
+        let effects = match self.stack_access() {
+            Some(([before, offset, after], [first, second])) => {
+                let transfer = if self.field(22, 1) == 1 { Effect::Load } else { Effect::Save };
+                let grow = |moved: i64| Some(Effect::Grow(Some(-moved)));
+                [
+                    grow(before),
+                    first.map(|it| transfer(it, offset)),
+                    second.map(|it| transfer(it, offset + 8)),
+                    grow(after),
+                ]
+            }
+            None if self.addend().is_some() && (self.destination(), self.source()) == (SP, FP) => {
+                [Some(Effect::Grow(None)), None, None, None]
+            }
+            None => [Some(Effect::Grow(self.growth())), None, None, None],
+        };
+        effects.into_iter().flatten().filter(|effect| *effect != Effect::Grow(Some(0)))
+    }
+}
+
+/// What an instruction does to its frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    /// It lowers the stack pointer by this many bytes, or sets it otherwise.
+    Grow(Option<i64>),
+    /// It stores a register this far above the stack pointer.
+    Save(u16, i64),
+    /// It loads one from there.
+    Load(u16, i64),
+}
+
+/// The effects of the instructions after the last branch in `code`.
+pub(crate) fn last_effects(code: &[u8]) -> impl Iterator<Item = Effect> + '_ {
+    let start = decode(code, 0).rfind(|it| it.is_any_branch()).map_or(0, Instruction::end);
+    decode(&code[start as usize..], 0).flat_map(Instruction::effects)
 }
 
 /// The call that `code` starts with, at `address`.
@@ -123,8 +195,7 @@ pub(crate) fn frame_size(function: &[u8], offset: u64) -> Option<FrameSize> {
     let mut size = FrameSize { bytes: bytes.try_into().ok().filter(|_| set_up.address < offset)?, fixed: true };
     let mut in_prologue = true;
     for instruction in body {
-        let is_branch = instruction.word & 0x1c00_0000 == 0x1400_0000 && instruction.word >> 24 != 0xd5;
-        in_prologue &= !is_branch && instruction.address < offset;
+        in_prologue &= !instruction.is_any_branch() && instruction.address < offset;
         match instruction.growth() {
             Some(..=0) => {}
             Some(bytes) if in_prologue => size.bytes += bytes as u64,

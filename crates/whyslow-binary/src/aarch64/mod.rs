@@ -4,8 +4,8 @@ mod code;
 mod registers;
 mod signal;
 
+pub(crate) use code::{Effect, branches, call, frame_size, last_effects, pushed_by_stub, stub_slots};
 pub use code::{INSTRUCTION_BYTES, SYSTEM_CALL};
-pub(crate) use code::{branches, call, frame_size, pushed_by_stub, stub_slots};
 pub(crate) use registers::unsigned_candidates;
 pub use registers::{FP, LR, PC, PERF_REGISTERS, REGISTERS, SP, from_perf, from_values};
 pub use signal::stack_behind_handler;

@@ -22,6 +22,8 @@ type Index = Vec<(u64, usize)>;
 /// What an entry says of one address.
 pub(super) struct Row {
     pub(super) rule: Rule,
+    /// The first address that it holds for.
+    pub(super) start: u64,
     /// The register that stands for the return address.
     pub(super) return_column: u16,
     /// Whether pointer authentication has signed the return address.
@@ -95,6 +97,7 @@ where
     }
     Some(Row {
         rule: Rule { cfa, restores, is_signal_frame: entry.is_signal_trampoline() },
+        start: row.start_address(),
         return_column: entry.cie().return_address_register().0,
         is_signed: row.register(gimli::AArch64::RA_SIGN_STATE) == Some(RegisterRule::Constant(1)),
     })

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use whyslow_binary::arch;
+use whyslow_binary::host;
 use whyslow_perf::{Body, Counter, Event, Record, Ring, Spec, Stacks, Start, Target};
 use whyslow_replay::{Observation, Replay, Settings, Ticks, What};
 
@@ -46,7 +46,7 @@ fn observation(cpu: u16, Record { time, task, body }: Record) -> Option<Observat
 }
 
 pub fn throughput(rig: &mut Rig) -> Outcome {
-    let stacks = Stacks { registers: arch::PERF_REGISTERS, user_bytes: 65_528, kernel: false };
+    let stacks = Stacks { registers: host::PERF_REGISTERS, user_bytes: 65_528, kernel: false };
     let sampling = Spec { sampling: Some((PERIOD, stacks)), ..Spec::new(Counter::CpuClock) };
     let spec = Spec { tracking: true, build_ids: true, inherit: true, start: Start::OnExec, ..sampling };
     let records = capture(rig, &spec);

@@ -61,6 +61,12 @@ fn survey(format: Format) -> anyhow::Result<()> {
             row("hardware-counters", "Hardware counters", can::hardware_counters()),
         ]);
     }
+    rows.extend(whyslow_record::unported::FEATURES.iter().map(|&(check, what)| Row {
+        check,
+        what: what.into(),
+        cause: Some(format!("not ported to {}", std::env::consts::ARCH)),
+        ..Row::default()
+    }));
     let source = rows[..2].iter().find(|row| row.works).map(|row| row.check);
     let mut out = io::stdout().lock();
     if format != Format::Text {

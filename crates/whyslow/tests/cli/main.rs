@@ -1,5 +1,6 @@
 //! Drives the built binary on real programs, as an ordinary user wherever the tests are started as root.
 
+mod aarch64;
 mod bench;
 mod blame;
 mod calls;
@@ -52,6 +53,7 @@ fn trial((name, test): Test, source: Source) -> Trial {
 
 fn main() {
     let once = [
+        aarch64::ONCE,
         bench::ONCE,
         blame::ONCE,
         diff::ONCE,

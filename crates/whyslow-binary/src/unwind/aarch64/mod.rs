@@ -4,6 +4,7 @@
 
 mod calls;
 mod guess;
+mod lag;
 mod way;
 
 pub(super) use calls::Calls;

@@ -1,6 +1,6 @@
 //! How to leave the frame at one address.
 
-use super::unsigned;
+use super::{lag, unsigned};
 use crate::aarch64::{self, INSTRUCTION_BYTES, LR, PC, SP};
 use crate::unwind::cfi::Row;
 use crate::unwind::rule::Missing;
@@ -53,7 +53,7 @@ impl Frame {
     }
 }
 
-fn by_row(Row { mut rule, return_column, is_signed }: Row) -> Way {
+fn by_row(Row { mut rule, return_column, is_signed, .. }: Row) -> Way {
     match rule.restores.iter_mut().find(|(number, _)| *number == return_column) {
         Some((_, Restore::Undefined)) => return Way::Outermost,
         Some((number, _)) => *number = PC,
@@ -73,10 +73,15 @@ pub(crate) fn find_way(table: &UnwindTable, address: u64, returning: bool) -> Wa
     if let Some(stubs) = table.stubs.iter().find(|stubs| stubs.contains(&address)) {
         let cfa = Cfa::Offset(SP, image.bytes_at(&(stubs.start..address)).map_or(0, aarch64::pushed_by_stub));
         let rule = Rule { cfa, restores: Vec::new(), is_signal_frame: false };
-        return by_row(Row { rule, return_column: LR, is_signed: false });
+        return by_row(Row { rule, start: address, return_column: LR, is_signed: false });
     }
     match table.cfi.row(image, address) {
-        Some(row) => by_row(row),
+        Some(mut row) => {
+            if let Some(code) = image.bytes_at(&(row.start..address)).filter(|_| !returning) {
+                lag::catch_up(&mut row.rule, code);
+            }
+            by_row(row)
+        }
         None if table.is_entry_code(address) => Way::Outermost,
         None => Way::Unknown,
     }
