@@ -1,11 +1,9 @@
 //! What a target's file descriptors are.
 
-use std::fs;
-
 /// The flags that a descriptor was opened with, as they are now.
 #[cfg(target_arch = "x86_64")]
 pub(crate) fn open_flags(tid: u32, fd: u32) -> Option<i32> {
-    let info = fs::read_to_string(format!("/proc/{tid}/fdinfo/{fd}")).ok()?;
+    let info = std::fs::read_to_string(format!("/proc/{tid}/fdinfo/{fd}")).ok()?;
     i32::from_str_radix(info.lines().find_map(|line| line.strip_prefix("flags:"))?.trim(), 8).ok()
 }
 
