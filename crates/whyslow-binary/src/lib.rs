@@ -7,6 +7,7 @@
 pub mod aarch64;
 mod bytes;
 mod debug_files;
+pub mod go;
 mod image;
 pub mod instruction;
 mod instruction_set;
