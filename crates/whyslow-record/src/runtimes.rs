@@ -40,6 +40,7 @@ impl Runtimes {
     }
 
     fn mapped(&mut self, pid: u32, mappings: &[whyslow_perf::Mapping], time: u64, out: &mut Vec<Observation>) {
+        out.extend(mappings.iter().filter_map(crate::unported::about_runtime).map(crate::sampler::note));
         let mut told = Vec::new();
         let is_found = mappings.iter().filter(|mapping| self.all.mapped(pid, mapping, time, &mut told)).count() > 0;
         self.pass_on(pid, told, time, out);

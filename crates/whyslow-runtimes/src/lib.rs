@@ -34,7 +34,6 @@ use whyslow_binary::Image;
 use whyslow_binary::unwind::{Cursor, Registers};
 use whyslow_perf::{Mapping, Task};
 use whyslow_profile::{Duty, HeapMode, Pause};
-#[cfg(target_arch = "x86_64")]
 use x86_64 as arch;
 
 /// What the user asked of every runtime.

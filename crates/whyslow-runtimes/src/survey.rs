@@ -44,6 +44,11 @@ impl Runtimes {
     /// It starts no thread until a runtime is found.
     pub fn new(wishes: &Wishes) -> Self {
         let [dumps, maps] = Jits::both();
+        // The others read frames as they are laid out on x86-64.
+        if !cfg!(target_arch = "x86_64") {
+            let (processes, heritable) = Default::default();
+            return Self { kinds: vec![Box::new(dumps), Box::new(maps)], processes, heritable };
+        }
         Self {
             kinds: vec![
                 Box::new(Jvms::new(wishes)),
