@@ -17,7 +17,7 @@ def heavy(laps):
     return total
 
 
-def light(laps):
+def light(laps):  # In 3.10 it shares its bytecode with heavy.
     total = 0
     for lap in range(laps):
         total = (total * 31 + lap) & 0xFFFFF

@@ -13,6 +13,8 @@ pub const LR: u16 = 30;
 pub const SP: u16 = 31;
 /// The program counter.
 pub const PC: u16 = 32;
+/// Those that a call leaves as they were.
+pub const PRESERVED: &[u16] = &[19, 20, 21, 22, 23, 24, 25, 26, 27, 28, FP];
 
 /// The `sample_regs_user` mask: all of them.
 pub const PERF_REGISTERS: u64 = (1 << REGISTERS) - 1;

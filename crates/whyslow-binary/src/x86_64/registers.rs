@@ -11,6 +11,8 @@ pub const FP: u16 = 6;
 pub const SP: u16 = 7;
 /// The program counter, rip, which is also the column of the return address.
 pub const PC: u16 = 16;
+/// Those that a call leaves as they were.
+pub const PRESERVED: &[u16] = &[3, FP, 12, 13, 14, 15];
 const RCX: u16 = 2;
 
 /// The `sample_regs_user` mask: rax, rbx, rcx, rdx, rsi, rdi, rbp, rsp, rip, and r8 to r15.

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use whyslow_binary::arch;
+use whyslow_binary::host;
 use whyslow_binary::unwind::Cursor;
 
 use super::code::{Code, Objects};
@@ -139,7 +139,9 @@ impl Frames for PythonFrames {
             self.is_collecting |= self.loops.is_empty() && is_in(&parts.collecting);
             return Part::Machinery;
         }
-        let value = |place: usize| match place.checked_sub(arch::REGISTERS) {
+        let value = |place: usize| match place.checked_sub(host::REGISTERS) {
+            // Any other register still has what an inner frame left in it.
+            None if cursor.is_in_call() && !host::PRESERVED.contains(&(place as u16)) => None,
             None => cursor.registers().get(place as u16),
             Some(slot) => cursor.word(cursor.registers().sp().wrapping_add(8 * slot as u64)),
         };

@@ -4,9 +4,10 @@
 //! it. The stack also has old copies, and those of outer frames, so a slot there must earn its trust.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use whyslow_binary::arch::REGISTERS;
+use whyslow_binary::host::REGISTERS;
 
 use super::code::{Code, Objects};
 use super::threads::Frame;
@@ -30,10 +31,18 @@ struct Known {
     frames: Vec<u64>,
 }
 
+impl Known {
+    fn is_anchor(&self, value: u64) -> bool {
+        value == self.code.address || self.frames.contains(&value)
+    }
+}
+
 pub(super) struct Finder {
     objects: Arc<Objects>,
-    /// By the start of its bytecode.
-    codes: BTreeMap<u64, Known>,
+    /// By the start of their bytecode. In 3.10, functions that have the same bytecode share it.
+    codes: BTreeMap<u64, Vec<Known>>,
+    /// How often a place has held the code's own address or its frame's, which tell such twins apart.
+    anchors: [u32; PLACES],
     /// How often a register has pointed into bytecode, or a slot into the same code as a register.
     right: [u32; PLACES],
     /// How often a slot has not.
@@ -42,18 +51,27 @@ pub(super) struct Finder {
 
 impl Finder {
     pub(super) fn new(objects: Arc<Objects>) -> Self {
-        Self { objects, codes: BTreeMap::new(), right: [0; PLACES], wrong: [0; PLACES] }
+        Self { objects, codes: BTreeMap::new(), anchors: [0; PLACES], right: [0; PLACES], wrong: [0; PLACES] }
+    }
+
+    fn has_twins(&self) -> bool {
+        self.objects.layout.minor == 10
     }
 
     fn learn(&mut self, code: &Arc<Code>, seen: u64) -> &mut Known {
-        let (start, end) = (code.bytecode.start, code.bytecode.end);
-        if !self.codes.get(&start).is_some_and(|known| Arc::ptr_eq(&known.code, code)) {
+        let (Range { start, end }, has_twins) = (code.bytecode.clone(), self.has_twins());
+        if !self.codes.contains_key(&start) {
             // What began inside it has been freed.
             self.codes.extract_if(start..=end, |_, _| true).for_each(drop);
         }
-        let known = self.codes.entry(start).or_insert_with(|| Known { code: code.clone(), seen, frames: Vec::new() });
-        known.seen = seen;
-        known
+        let twins = self.codes.entry(start).or_default();
+        let nth = twins.iter().position(|known| Arc::ptr_eq(&known.code, code)).unwrap_or_else(|| {
+            twins.retain(|it| has_twins && it.code.address != code.address && it.code.bytecode == code.bytecode);
+            twins.push(Known { code: code.clone(), seen, frames: Vec::new() });
+            twins.len() - 1
+        });
+        twins[nth].seen = seen;
+        &mut twins[nth]
     }
 
     pub(super) fn saw(&mut self, frame: &Frame, time: u64) {
@@ -64,23 +82,31 @@ impl Finder {
         }
     }
 
-    fn known(&mut self, next: u64, time: u64) -> Option<&Known> {
-        let (&start, known) = self.codes.range_mut(..=next).next_back().filter(|it| it.1.code.holds(next))?;
-        if time > known.seen + FRESH {
-            if self.objects.still_has(&known.code) == Some(false) {
-                self.codes.remove(&start);
+    /// The code that one of the values points into.
+    fn known(&mut self, values: &[u64; PLACES], place: usize, time: u64) -> Option<&Known> {
+        let (has_twins, next) = (self.has_twins(), values[place]);
+        let twins = self.codes.range_mut(..=next).next_back()?.1;
+        let anchoring = |known: &Known| {
+            let anchors = values.iter().zip(self.anchors).filter(|it| has_twins && known.is_anchor(*it.0));
+            anchors.map(|it| it.1).max().or((!has_twins).then_some(0))
+        };
+        let holding = twins.iter().enumerate().filter(|it| it.1.code.holds(next));
+        let (_, nth) = holding.filter_map(|(nth, known)| Some((anchoring(known)?, nth))).max()?;
+        if time > twins[nth].seen + FRESH {
+            if self.objects.still_has(&twins[nth].code) == Some(false) {
+                twins.remove(nth);
                 return None;
             }
-            known.seen = time;
+            twins[nth].seen = time;
         }
-        self.codes.get(&start)
+        Some(&twins[nth])
     }
 
     fn in_registers(&mut self, values: &[u64; PLACES], time: u64) -> Option<(usize, Arc<Code>)> {
         const SEARCHED: usize = 4;
         let mut registers = Vec::from_iter((0..REGISTERS).filter(|&register| values[register] != 0));
         registers.sort_by_key(|&register| std::cmp::Reverse(self.right[register]));
-        let mut known = registers.iter().filter_map(|&it| Some((it, self.known(values[it], time)?.code.clone())));
+        let mut known = registers.iter().filter_map(|&it| Some((it, self.known(values, it, time)?.code.clone())));
         if let Some(found) = known.next() {
             return Some(found);
         }
@@ -96,7 +122,7 @@ impl Finder {
         let mut best = None;
         for slot in REGISTERS..PLACES {
             let (right, wrong) = (self.right[slot], self.wrong[slot]);
-            let Some(known) = self.known(values[slot], time) else { continue };
+            let Some(known) = self.known(values, slot, time) else { continue };
             let is_steady = right >= SURE && wrong <= right / 20;
             let has_its_frame = values[..REGISTERS].iter().any(|value| known.frames.contains(value));
             if (is_steady || has_its_frame) && best.as_ref().is_none_or(|(rank, _)| (is_steady, right) > *rank) {
@@ -110,7 +136,11 @@ impl Finder {
     pub(super) fn spot(&mut self, values: &[u64; PLACES], time: u64, teaches: bool) -> Option<Spot> {
         let in_register = self.in_registers(values, time);
         if let Some((_, code)) = in_register.as_ref().filter(|_| teaches) {
+            let known =
+                self.codes.get(&code.bytecode.start).into_iter().flatten().find(|it| Arc::ptr_eq(&it.code, code));
             for (place, &value) in values.iter().enumerate() {
+                self.anchors[place] =
+                    self.anchors[place].saturating_add(known.is_some_and(|it| it.is_anchor(value)).into());
                 let count = if code.holds(value) { &mut self.right[place] } else { &mut self.wrong[place] };
                 *count = count.saturating_add(1);
             }

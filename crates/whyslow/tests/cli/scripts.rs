@@ -87,8 +87,8 @@ fn the_gil_is_a_lock_with_a_holder(rig: &mut Rig) -> Outcome {
         let locks = rig.report("--view locks");
         let (row, waits) = (&locks.rows()[0], rig.report("--view waits"));
         assert!(row["lock"] == "GIL" && row["function"] == "heavy" && row["holder"] == "heavy", "{python}: {row}");
-        assert_eq!(waits.figure("nap", "line"), line(rig, "mix.py", "the nap") as f64);
-        assert_eq!(waits.row("nap")["reason"], "sleep");
+        let nap = waits.rows().iter().find(|row| row["reason"] == "sleep").unwrap();
+        assert!(nap["function"] == "nap" && nap["line"] == line(rig, "mix.py", "the nap"), "{python}: {nap}");
     }
     Ok(())
 }
