@@ -126,6 +126,7 @@ pub struct InFile<'a> {
 }
 
 /// What such a frame is to a runtime.
+#[allow(clippy::large_enum_variant, reason = "it is made for each frame, and a box would allocate")]
 pub enum Part {
     /// An ordinary frame.
     Native,

@@ -66,7 +66,7 @@ mod tests {
     use super::*;
 
     fn stopped(pc: u64, result: i64) -> Stopped {
-        let mut words = Words::default();
+        let mut words: Words = [0; _];
         (words[0], words[CALL_NUMBER], words[usize::from(PC)]) = (result as u64, 22, pc);
         Stopped::new(words, size_of::<Words>(), |at| (at == 0x1000).then_some(u64::from(SYSTEM_CALL) << 32))
     }
