@@ -1,5 +1,6 @@
 // Small pieces that many views use.
 import type { ComponentChildren, JSX } from "preact";
+import { useState } from "preact/hooks";
 import { type Weighed, weigh } from "./calls";
 import { isOffline, json, type Loaded, type Parameters, parametersOf, useLoaded } from "./data";
 import { percent, plain, where } from "./format";
@@ -60,6 +61,27 @@ export function Weigh({ run, state, children }: Props & { children: (value: Weig
   if (state.weight === "bytes" && run.summary.heap === null) return <NeedsHeap />;
   const nothing = <Empty>Nothing has this weight in the chosen time and threads.</Empty>;
   return <Await of={loaded}>{(weighed) => (weighed.all > 0 ? children(weighed) : nothing)}</Await>;
+}
+
+/** A view that has several parts, of which one is shown. */
+export function Choice({
+  parts,
+  ...props
+}: Props & { parts: Record<string, (props: Props) => JSX.Element> }): JSX.Element {
+  const [chosen, choose] = useState(0);
+  const Shown = Object.values(parts)[chosen];
+  return (
+    <>
+      <p class="subject">
+        {Object.keys(parts).map((title, nth) => (
+          <button key={title} type="button" aria-pressed={nth === chosen} onClick={() => choose(nth)}>
+            {title}
+          </button>
+        ))}
+      </p>
+      {Shown && <Shown {...props} />}
+    </>
+  );
 }
 
 /** A share, on a bar of that length. */

@@ -139,6 +139,7 @@ describe("the page", { skip: !CHROMIUM && "Chromium is not installed" }, () => {
       await page.keyboard.press("Escape");
       const expected = {
         Source: "energy +=",
+        Lines: "energy +=",
         Waits: "merge_shot",
         Locks: "volume_lock",
         Stalls: "export_report",

@@ -68,6 +68,7 @@ pub struct Place {
 
 /// How much was spent somewhere: in it (self), and in it and all that it calls (total).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "Figures"))]
 pub struct Figures {
     /// The number of samples behind the self figures.
     pub samples: u64,
@@ -85,6 +86,7 @@ pub struct Figures {
     /// Total, in `unit`.
     pub total: u64,
     /// The weight's unit.
+    #[cfg_attr(test, ts(type = "string"))]
     pub unit: Unit,
     /// The part of `self_share` that is here by inference.
     pub inferred_self_share: f64,

@@ -5,7 +5,7 @@ use serde::Serialize;
 use whyslow_profile::{HeapMode, Unit};
 use whyslow_stats::{Measurements, difference};
 
-use crate::views::{hotspots, lines};
+use crate::views::{hotspots, lines, modules, own};
 use crate::{Analysis, Place, Weight};
 
 /// The chance that sampling noise alone makes any row significant.
@@ -25,6 +25,10 @@ pub enum Level {
     Function,
     /// A line, known by its function and its text, so that it is still found when it has moved.
     Line,
+    /// A line of the user's own, with the library and kernel code that it calls.
+    Own,
+    /// An executable or a library, known by its name.
+    Module,
 }
 
 struct Entry {
@@ -37,6 +41,8 @@ struct Entry {
 pub struct Tally {
     functions: Vec<Entry>,
     lines: Vec<Entry>,
+    own: Vec<Entry>,
+    modules: Vec<Entry>,
     unit: Unit,
     /// The amount that one sample stands for.
     grain: f64,
@@ -48,6 +54,15 @@ impl Tally {
     pub fn new(analysis: &Analysis<'_>) -> Self {
         let function = |row: hotspots::Row| Entry { place: row.place, source: None, own: row.figures.own as f64 };
         let line = |row: lines::Row| Entry { place: row.place, source: row.source, own: row.figures.own as f64 };
+        let own = |row: own::Row| Entry { place: row.place, source: row.source, own: row.figures.own as f64 };
+        let module = |row: modules::Row| {
+            let place = Place {
+                function: row.module.clone().unwrap_or("[none]".into()),
+                module: row.module,
+                ..Place::default()
+            };
+            Entry { place, source: None, own: row.figures.own as f64 }
+        };
         let grain = match (analysis.weight(), analysis.profile.meta.heap) {
             (Weight::Bytes, Some(HeapMode::Sampled)) => HeapMode::SAMPLED_BYTES as f64,
             (Weight::Bytes, _) => 1.0,
@@ -57,6 +72,8 @@ impl Tally {
         Self {
             functions: hotspots::rows(analysis).into_iter().map(function).filter(|it| it.own > 0.0).collect(),
             lines: lines::rows(analysis).into_iter().map(line).filter(|it| it.own > 0.0).collect(),
+            own: own::rows(analysis).into_iter().map(own).filter(|it| it.own > 0.0).collect(),
+            modules: modules::rows(analysis).into_iter().map(module).filter(|it| it.own > 0.0).collect(),
             unit: analysis.unit,
             grain,
             scatter: if matches!(analysis.weight(), Weight::Cpu | Weight::Bytes) { WORK_SCATTER } else { WAIT_SCATTER },
@@ -74,7 +91,12 @@ impl Tally {
     }
 
     fn entries(&self, level: Level) -> &[Entry] {
-        if level == Level::Function { &self.functions } else { &self.lines }
+        match level {
+            Level::Function => &self.functions,
+            Level::Line => &self.lines,
+            Level::Own => &self.own,
+            Level::Module => &self.modules,
+        }
     }
 }
 
@@ -121,9 +143,9 @@ pub fn rows(before: &[Tally], after: &[Tally], level: Level) -> Vec<Row> {
     for (nth, entry) in all().enumerate().flat_map(|(nth, it)| it.entries(level).iter().map(move |entry| (nth, entry)))
     {
         let line = match level {
-            Level::Function => (None, None),
-            Level::Line if by_number.contains(&entry.place.function) => (entry.place.line, None),
-            Level::Line => (None, entry.source.as_deref().map(str::trim)),
+            Level::Function | Level::Module => (None, None),
+            _ if by_number.contains(&entry.place.function) => (entry.place.line, None),
+            _ => (None, entry.source.as_deref().map(str::trim)),
         };
         let (shown, amounts) =
             table.entry((&entry.place.function, line)).or_insert_with(|| (entry, vec![0.0; all().count()]));
@@ -180,7 +202,15 @@ mod tests {
             own: ms * 1e6,
         };
         let entries = || entries.iter().map(entry).collect();
-        Tally { functions: entries(), lines: entries(), unit: Unit::Nanoseconds, grain: 1e6, scatter: WORK_SCATTER }
+        Tally {
+            functions: entries(),
+            lines: entries(),
+            own: entries(),
+            modules: entries(),
+            unit: Unit::Nanoseconds,
+            grain: 1e6,
+            scatter: WORK_SCATTER,
+        }
     }
 
     fn changes(before: Tally, after: Tally) -> Vec<(u32, i64, bool)> {

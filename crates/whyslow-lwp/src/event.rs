@@ -66,8 +66,9 @@ impl Mapping {
 
     /// None after a fork.
     pub(crate) fn words(&self) -> Option<&[AtomicU64]> {
+        let words = self.generation.is_current().then_some(self.words)?;
         // SAFETY: in the process that mapped it, it is aligned and stays mapped while `self` lives.
-        self.generation.is_current().then(|| unsafe { self.words.as_ref() })
+        Some(unsafe { words.as_ref() })
     }
 }
 

@@ -31,11 +31,14 @@ impl<T> Program<T> {
 /// None for a file that is not the runtime's, and an error for a version that cannot be read.
 pub(crate) type Verdict<T> = Option<Result<T, String>>;
 
+/// A path, and which file was there.
+type File = (Vec<u8>, FileKey);
+
 pub(crate) struct Programs<T> {
     /// How the name starts of the runtime as a library, if it can be one.
     library: Option<&'static str>,
     study: fn(&Arc<Image>) -> Verdict<T>,
-    known: FxHashMap<(Vec<u8>, FileKey), Verdict<Arc<Program<T>>>>,
+    known: FxHashMap<File, Verdict<Arc<Program<T>>>>,
 }
 
 impl<T> Programs<T> {

@@ -10,7 +10,9 @@ use regex::Regex;
 use whyslow_analyze::{Query, Weight};
 use whyslow_profile::{Filter, Selector};
 
-use crate::commands::{annotate, asm, bench, diff, doctor, export, machine, record, report, stat, top, track, view};
+use crate::commands::{
+    annotate, asm, bench, describe, diff, doctor, export, machine, record, report, stat, top, track, view,
+};
 
 pub const DEFAULT_FILE: &str = "profile.whyslow";
 
@@ -21,11 +23,19 @@ pub const DEFAULT_FILE: &str = "profile.whyslow";
     override_usage = "whyslow [OPTIONS] PROGRAM [ARGS]...    short for `whyslow run`\n       whyslow COMMAND",
     after_help = "Examples:\n  whyslow ./app input.txt\n  whyslow --pid 1234 --duration 10\n  whyslow report --view callers --focus malloc",
     arg_required_else_help = true,
+    args_conflicts_with_subcommands = true,
     max_term_width = 110
 )]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+    #[command(flatten)]
+    describe: describe::Args,
+}
+
+/// All commands and flags.
+pub fn command() -> clap::Command {
+    Cli::command()
 }
 
 #[derive(Subcommand)]
@@ -58,6 +68,8 @@ pub enum Command {
     Machine(machine::Args),
     /// Show what works on this machine, and how to allow the rest
     Doctor(doctor::Args),
+    #[command(skip)]
+    Describe(describe::Args),
 }
 
 /// The command, or the status to exit with once help or an error has been printed.
@@ -65,14 +77,15 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Command, u8> {
     let first = words.get(1).map(|word| word.to_string_lossy().into_owned());
     let mut records = matches!(first.as_deref(), Some("run" | "record" | "stat"));
     match first.as_deref() {
-        None | Some("help" | "-h" | "--help" | "-V" | "--version") => {}
+        None | Some("help" | "-h" | "--help" | "-V" | "--version" | "--man-page") => {}
+        Some(word) if word.split('=').next() == Some("--completions") => {}
         Some(word) if Cli::command().find_subcommand(word).is_some() => {}
         Some(_) => {
             words.insert(1, "run".into());
             records = true;
         }
     }
-    Cli::try_parse_from(words).map(|cli| cli.command).map_err(|error| {
+    Cli::try_parse_from(words).map(|cli| cli.command.unwrap_or(Command::Describe(cli.describe))).map_err(|error| {
         let _ = error.print();
         match error.exit_code() {
             0 => 0,

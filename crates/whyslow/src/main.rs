@@ -45,6 +45,7 @@ fn main() -> ExitCode {
         Command::Machine(args) => commands::machine::run(&args),
         Command::View(args) => commands::view::run(&args),
         Command::Top(args) => commands::top::run(&args),
+        Command::Describe(args) => commands::describe::run(&args),
         Command::Diff(args) => commands::diff::run(&args),
         Command::Bench(args) => commands::bench::run(&args),
         Command::Track(args) => match commands::track::run(&args) {

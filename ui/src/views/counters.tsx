@@ -1,8 +1,7 @@
 // What the CPU's own counters say: of functions, loads, cache lines, branches and blocks.
 import type { JSX } from "preact";
-import { useState } from "preact/hooks";
 import { count, percent } from "../format";
-import { Ask, Name, type Props } from "../parts";
+import { Ask, Choice, Name, type Props } from "../parts";
 import { type Column, numbers, Table } from "../table";
 import type { BlockRow, BranchRow, CacheLine, MemoryRow, UarchRow } from "../types";
 import { placeColumns } from "./lists";
@@ -111,22 +110,6 @@ function Blocks(props: Props): JSX.Element {
   return <List {...props} resource="blocks" flags="--event last-branches" columns={columns} />;
 }
 
-const PARTS = { Functions, Memory, "Cache lines": CacheLines, Branches, Blocks };
-type Part = keyof typeof PARTS;
-
 export function Counters(props: Props): JSX.Element {
-  const [chosen, choose] = useState<Part>("Functions");
-  const Shown = PARTS[chosen];
-  return (
-    <>
-      <p class="subject">
-        {(Object.keys(PARTS) as Part[]).map((part) => (
-          <button key={part} type="button" aria-pressed={part === chosen} onClick={() => choose(part)}>
-            {part}
-          </button>
-        ))}
-      </p>
-      <Shown {...props} />
-    </>
-  );
+  return <Choice {...props} parts={{ Functions, Memory, "Cache lines": CacheLines, Branches, Blocks }} />;
 }

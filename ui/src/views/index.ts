@@ -7,6 +7,7 @@ import { Counters } from "./counters";
 import { Findings } from "./findings";
 import { Flame } from "./flame";
 import { Gc } from "./gc";
+import { Lines } from "./lines";
 import { Heap, Hotspots, Locks, Stalls, Threads, Waits } from "./lists";
 import { Source } from "./source";
 import { Callers, CallTree } from "./trees";
@@ -34,6 +35,7 @@ export const VIEWS: View[] = [
   { id: "heap", title: "Heap", show: Heap, searches: true },
   { id: "gc", title: "GC", show: Gc, searches: true },
   { id: "calls", title: "Calls", show: Calls, searches: true },
+  { id: "lines", title: "Lines", show: Lines, searches: true },
   { id: "counters", title: "Counters", show: Counters, searches: true },
   { id: "changes", title: "Changes", show: Changes, searches: true },
 ];

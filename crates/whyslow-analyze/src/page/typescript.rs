@@ -5,7 +5,8 @@ use ts_rs::TS;
 use super::{Label, Lanes, Run, Thread, Weighting, lanes};
 use crate::findings;
 use crate::views::{
-    annotate, blocks, branches, calls, deadlocks, gc, heap, locks, memory, stalls, threads, uarch, waits,
+    annotate, blocks, branches, calls, deadlocks, gc, heap, lines, locks, memory, modules, own, stalls, threads, uarch,
+    waits,
 };
 
 #[test]
@@ -59,6 +60,9 @@ fn the_page_has_these_types() {
         gc::Row,
         heap::Row,
         locks::Row,
+        lines::Row,
+        modules::Row,
+        own::Row,
         memory::Row,
         memory::Line,
         uarch::Row,

@@ -7,6 +7,7 @@ use crate::{Analysis, Figures, Place};
 
 /// A line of a function, or all of a function that has no lines.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "LineRow"))]
 pub struct Row {
     /// The line.
     #[serde(flatten)]

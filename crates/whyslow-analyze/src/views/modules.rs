@@ -8,6 +8,7 @@ use crate::{Analysis, Figures};
 
 /// A module.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "ModuleRow"))]
 pub struct Row {
     /// Its name. Time that is in no module has none.
     pub module: Option<String>,

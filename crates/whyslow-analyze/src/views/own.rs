@@ -9,6 +9,7 @@ use crate::{Analysis, Code, Cost, Figures, Place};
 
 /// A line.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "OwnRow"))]
 pub struct Row {
     /// The line.
     #[serde(flatten)]

@@ -200,7 +200,7 @@ fn marked_loops(
             seen += *count;
             2 * seen >= all
         });
-        let (absences, name) = (longest.iter().cloned().filter(is_busy).collect(), analysis.names.of(name)[0]);
+        let (absences, name) = (longest.iter().filter(|it| is_busy(it)).cloned().collect(), analysis.names.of(name)[0]);
         Some(Loop { absences, usual: *median?.0, name: Some(analysis.place(name).function), wait: None })
     };
     frames.iter().filter_map(marked).collect()
@@ -276,7 +276,11 @@ pub fn rows(analysis: &Analysis<'_>, threshold: Nanos) -> Vec<Row> {
                     && !it.wait.is_some_and(|wait| kept_turning(analysis, thread, absence.clone(), wait.stack))
             };
             rows.extend(
-                it.absences.iter().cloned().filter(is_stall).filter_map(|times| stall(analysis, thread, it, times)),
+                it.absences
+                    .iter()
+                    .filter(|it| is_stall(it))
+                    .cloned()
+                    .filter_map(|times| stall(analysis, thread, it, times)),
             );
         }
     }

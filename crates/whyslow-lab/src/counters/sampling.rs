@@ -196,7 +196,9 @@ mod tests {
         }
     }
 
-    fn planned(system: &System, event: &str) -> Result<Vec<Vec<(String, u32, u64)>>, String> {
+    type Brief = (String, u32, u64);
+
+    fn planned(system: &System, event: &str) -> Result<Vec<Vec<Brief>>, String> {
         let brief = |it: Sampled| (it.name, it.code.source, it.code.config[0]);
         Ok(to_sample(system, &[event.into()], false)?
             .into_iter()

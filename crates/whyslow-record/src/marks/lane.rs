@@ -20,6 +20,8 @@ const LONGEST: usize = 32;
 const DEPTH: usize = 1024;
 
 type Name = Arc<str>;
+/// A length, a start, a kind and a name.
+type Long = (u64, u64, MarkKind, Name);
 
 #[derive(Default)]
 struct Sums {
@@ -34,8 +36,8 @@ struct Window {
     began: u64,
     /// By name, and by whether they are frames.
     sums: FxHashMap<(Name, bool), Sums>,
-    /// The length, start, kind and name of spans, and of frames.
-    longest: [BinaryHeap<Reverse<(u64, u64, MarkKind, Name)>>; 2],
+    /// Of spans, and of frames.
+    longest: [BinaryHeap<Reverse<Long>>; 2],
 }
 
 impl Window {

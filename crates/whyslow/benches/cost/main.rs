@@ -18,6 +18,7 @@ mod reporting;
 mod rig;
 mod runtimes;
 mod scripts;
+mod soak;
 
 use rig::{Outcome, Rig, Skip, Source};
 
@@ -48,12 +49,13 @@ const SECTIONS: &[Section] = &[
     ("power", benchmarking::power),
     ("scale", reporting::scale),
 ];
+/// These run only when they are named.
+const SOAKS: &[Section] = &[("storms", soak::storms), ("kills", soak::kills), ("server", soak::server)];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    for (name, section) in
-        SECTIONS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
-    {
+    let named = SECTIONS.iter().chain(SOAKS).filter(|(name, _)| wanted.iter().any(|word| word == name));
+    for (name, section) in named.chain(SECTIONS.iter().filter(|_| wanted.is_empty())) {
         println!("{name}");
         if let Err(Skip(reason)) = Rig::new(Source::Perf).and_then(|mut rig| section(&mut rig)) {
             println!("  skipped: {reason}");

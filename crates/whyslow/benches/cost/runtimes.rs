@@ -75,6 +75,13 @@ pub fn shares<K: Ord>(leaves: impl Iterator<Item = (K, f64)>) -> BTreeMap<K, f64
     sums.into_iter().map(|(name, count)| (name, count / all)).collect()
 }
 
+/// The names with the largest shares, largest first.
+pub fn hottest<K: ToString>(shares: &BTreeMap<K, f64>, count: usize) -> impl Iterator<Item = (String, f64)> {
+    let mut all = Vec::from_iter(shares.iter().map(|(name, &share)| (name.to_string(), share)));
+    all.sort_by(|a, b| b.1.total_cmp(&a.1));
+    all.into_iter().take(count)
+}
+
 /// javac compiles one of the JDK's own modules, with both profilers on it at once.
 pub fn javac(rig: &mut Rig) -> Outcome {
     const HOT: usize = 20;
@@ -108,13 +115,9 @@ pub fn javac(rig: &mut Rig) -> Outcome {
             .filter(|line| line.contains(" line: "))
             .filter_map(|line| Some((line.trim().split_once('(')?.0, 1.0))),
     );
-    let hottest = |shares: &BTreeMap<&str, f64>, count| {
-        let mut all = Vec::from_iter(
-            shares.iter().filter(|(name, _)| !name.contains('<')).map(|(name, &share)| (name.to_string(), share)),
-        );
-        all.sort_by(|a, b| b.1.total_cmp(&a.1));
-        all.into_iter().take(count)
-    };
+    // The two name constructors differently.
+    let [ours, theirs] =
+        [ours, theirs].map(|all| BTreeMap::from_iter(all.into_iter().filter(|it| !it.0.contains('<'))));
     let near = BTreeMap::from_iter(hottest(&ours, 2 * HOT));
     show(
         "of JFR's 20 hottest methods, those among our 40",

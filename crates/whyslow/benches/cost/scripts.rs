@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::managed;
 use crate::measure::{at_most, show};
 use crate::rig::{Outcome, Rig, Skip, WORKLOADS, need};
-use crate::runtimes::{shares, slowdowns};
+use crate::runtimes::{hottest, shares, slowdowns};
 
 /// The peers are wherever whoever runs this has them.
 fn prepare(rig: &mut Rig) -> String {
@@ -32,11 +32,6 @@ fn agreement(rig: &Rig, ours: &str, theirs: &str, plain: impl Fn(&str) -> Option
     let known = std::collections::BTreeSet::from_iter(known.into_iter().filter_map(&plain));
     let (ours, theirs) =
         (leaves(rig, ours, |name| plain(name).filter(|it| known.contains(it))), leaves(rig, theirs, &plain));
-    let hottest = |shares: &BTreeMap<String, f64>, count| {
-        let mut all = Vec::from_iter(shares.clone());
-        all.sort_by(|a, b| b.1.total_cmp(&a.1));
-        all.into_iter().take(count)
-    };
     let near = BTreeMap::from_iter(hottest(&ours, 2 * HOT));
     show(
         "of the peer's 10 hottest functions, those among our 20",

@@ -25,6 +25,14 @@ enum View {
     Hotspots,
     /// A row for each source line
     Lines,
+    /// A row for each line of your own code, with the library and kernel code that it calls
+    Own,
+    /// A row for each executable and library
+    Modules,
+    /// Short for --view own --weight wait
+    Waits,
+    /// Short for --view own --weight bytes
+    Heap,
 }
 
 #[derive(clap::Args)]
@@ -86,7 +94,16 @@ fn tallies(files: &[PathBuf], query: &Query, remarks: &mut Remarks) -> anyhow::R
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let (query, mut remarks) = (args.selection.query()?, Remarks::default());
+    let (mut query, mut remarks) = (args.selection.query()?, Remarks::default());
+    let level;
+    (level, query.weight) = match args.view {
+        View::Hotspots => (Level::Function, query.weight),
+        View::Lines => (Level::Line, query.weight),
+        View::Own => (Level::Own, query.weight),
+        View::Modules => (Level::Module, query.weight),
+        View::Waits => (Level::Own, Weight::Wait),
+        View::Heap => (Level::Own, Weight::Bytes),
+    };
     let (before, after) = args.pair.split_at_checked(1).unwrap_or((&args.before, &args.after));
     let (before, after) = (tallies(before, &query, &mut remarks)?, tallies(after, &query, &mut remarks)?);
     let unit = before[0].unit();
@@ -110,7 +127,6 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         before_total: mean(&before),
         after_total: mean(&after),
     };
-    let level = if matches!(args.view, View::Lines) { Level::Line } else { Level::Function };
     let (mut rows, mut out) = (diff::rows(&before, &after, level), io::stdout().lock());
     if args.format != Format::Text {
         rows.truncate(args.limit.unwrap_or(usize::MAX));

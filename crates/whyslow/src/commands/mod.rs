@@ -3,6 +3,7 @@
 pub mod annotate;
 pub mod asm;
 pub mod bench;
+pub mod describe;
 pub mod diff;
 pub mod doctor;
 pub mod export;

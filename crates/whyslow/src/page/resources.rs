@@ -3,7 +3,8 @@
 use serde::Serialize;
 use serde_json::json;
 use whyslow_analyze::views::{
-    annotate, blocks, branches, calls, deadlocks, gc, heap, locks, memory, stalls, threads, uarch, waits,
+    annotate, blocks, branches, calls, deadlocks, gc, heap, lines, locks, memory, modules, own, stalls, threads, uarch,
+    waits,
 };
 use whyslow_analyze::{Analysis, findings, page};
 
@@ -28,6 +29,9 @@ pub const REPORTS: &[Report] = &[
     ("run", |it| to_json(page::run(it))),
     ("lanes", |it| to_json(page::lanes(it))),
     ("findings", |it| to_json(findings::diagnose(it))),
+    ("own", |it| table(&own::rows(it))),
+    ("lines", |it| table(&lines::rows(it))),
+    ("modules", |it| table(&modules::rows(it))),
     ("threads", |it| table(&threads::rows(it))),
     ("waits", |it| table(&waits::rows(it))),
     ("locks", |it| {

@@ -15,6 +15,7 @@ mod jvm;
 mod lab;
 mod launch;
 mod managed;
+mod manual;
 mod marks;
 mod pt;
 mod rig;
@@ -69,6 +70,7 @@ fn main() {
         jvm::ONCE,
         lab::ONCE,
         launch::ONCE,
+        manual::ONCE,
         pt::ONCE,
         symbols::ONCE,
         scripts::ONCE,
