@@ -33,7 +33,7 @@ static void *elder(void *unused) {
 
 int main(int count, char **arguments) {
     int brief = count > 1 ? atoi(arguments[1]) : 0;
-    pthread_t first, *threads = calloc(brief, sizeof *threads);
+    pthread_t first, threads[brief + 1];
     if (pthread_create(&first, NULL, elder, NULL) || pthread_join(first, NULL)) return 1;
     for (int i = 0; i < brief; i++)
         if (pthread_create(&threads[i], NULL, touch, (void *)100)) return 1;

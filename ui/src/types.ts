@@ -1126,6 +1126,188 @@ file: string | null,
  */
 line: number | null, };
 
+export type LineRow = {
+/**
+ * Its text.
+ */
+source: string | null,
+/**
+ * The demangled name.
+ */
+function: string,
+/**
+ * The executable or library.
+ */
+module: string | null,
+/**
+ * The source file.
+ */
+file: string | null,
+/**
+ * The line in it.
+ */
+line: number | null,
+/**
+ * The number of samples behind the self figures.
+ */
+samples: number,
+/**
+ * Self, if the weight is time.
+ */
+self_ns: number | null,
+/**
+ * Total, if the weight is time.
+ */
+total_ns: number | null,
+/**
+ * Self, as a share of all that the filters kept.
+ */
+self_share: number,
+/**
+ * Total, as a share of all that the filters kept.
+ */
+total_share: number,
+/**
+ * Self, in `unit`.
+ */
+self: number,
+/**
+ * Total, in `unit`.
+ */
+total: number,
+/**
+ * The weight's unit.
+ */
+unit: string,
+/**
+ * The part of `self_share` that is here by inference.
+ */
+inferred_self_share: number,
+/**
+ * The part of `total_share` that is here by inference.
+ */
+inferred_total_share: number, };
+
+export type ModuleRow = {
+/**
+ * Its name. Time that is in no module has none.
+ */
+module: string | null,
+/**
+ * Its path.
+ */
+path: string | null,
+/**
+ * The number of samples behind the self figures.
+ */
+samples: number,
+/**
+ * Self, if the weight is time.
+ */
+self_ns: number | null,
+/**
+ * Total, if the weight is time.
+ */
+total_ns: number | null,
+/**
+ * Self, as a share of all that the filters kept.
+ */
+self_share: number,
+/**
+ * Total, as a share of all that the filters kept.
+ */
+total_share: number,
+/**
+ * Self, in `unit`.
+ */
+self: number,
+/**
+ * Total, in `unit`.
+ */
+total: number,
+/**
+ * The weight's unit.
+ */
+unit: string,
+/**
+ * The part of `self_share` that is here by inference.
+ */
+inferred_self_share: number,
+/**
+ * The part of `total_share` that is here by inference.
+ */
+inferred_total_share: number, };
+
+export type OwnRow = {
+/**
+ * The foreign function, called from this line, that takes more than half of self, if one does.
+ */
+mostly_in: string | null,
+/**
+ * Whose code it is. A stack with none of the user's is charged to its innermost named function.
+ */
+code: Code,
+/**
+ * The line's text.
+ */
+source: string | null,
+/**
+ * The demangled name.
+ */
+function: string,
+/**
+ * The executable or library.
+ */
+module: string | null,
+/**
+ * The source file.
+ */
+file: string | null,
+/**
+ * The line in it.
+ */
+line: number | null,
+/**
+ * The number of samples behind the self figures.
+ */
+samples: number,
+/**
+ * Self, if the weight is time.
+ */
+self_ns: number | null,
+/**
+ * Total, if the weight is time.
+ */
+total_ns: number | null,
+/**
+ * Self, as a share of all that the filters kept.
+ */
+self_share: number,
+/**
+ * Total, as a share of all that the filters kept.
+ */
+total_share: number,
+/**
+ * Self, in `unit`.
+ */
+self: number,
+/**
+ * Total, in `unit`.
+ */
+total: number,
+/**
+ * The weight's unit.
+ */
+unit: string,
+/**
+ * The part of `self_share` that is here by inference.
+ */
+inferred_self_share: number,
+/**
+ * The part of `total_share` that is here by inference.
+ */
+inferred_total_share: number, };
+
 export type MemoryRow = {
 /**
  * `L1`, `fill-buffer`, `L2`, `L3`, `other-cache`, `RAM`, `remote-RAM` or `unknown`.

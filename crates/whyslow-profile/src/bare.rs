@@ -3,6 +3,8 @@
 /// `name` without its return type, its arguments, and its template or generic parameters.
 pub fn bare_name(name: &str) -> String {
     let name = name.replace("(anonymous namespace)::", "").replace("operator()", "operator");
+    // Go writes a method of a pointer as `package.(*Type).method`.
+    let name = if name.contains(".(*") { name.replace("(*", "").replace(')', "") } else { name };
     let mut depth = 0usize;
     // In Rust's `<Type as Trait>::method`, the first bracket holds the path.
     let outside = |&(at, character): &(usize, char)| {
@@ -31,5 +33,6 @@ mod tests {
         assert_eq!(bare_name("<app::Shot<T> as core::fmt::Debug>::fmt"), "<app::Shot as core::fmt::Debug>::fmt");
         assert_eq!(bare_name("app::sort::<u8>"), "app::sort");
         assert_eq!(bare_name("operator new(unsigned long)"), "operator new");
+        assert_eq!(bare_name("abt.(*node32).copy"), "abt.node32.copy");
     }
 }

@@ -111,6 +111,21 @@ impl Tasks {
         builder.edit_thread(id).name = text(name);
     }
 
+    /// Completes a living thread that was heard of before its birth, through another ring.
+    pub(crate) fn adopt(&mut self, builder: &mut Builder, task: Task, parent: Task, time: Nanos) {
+        if !self.name_of(builder, task).is_empty() {
+            return;
+        }
+        let name = self.name_of(builder, parent);
+        self.rename(builder, task, name.as_bytes(), time);
+        if let Some(parent) = self.processes.get(&parent.pid).filter(|_| task.pid == task.tid) {
+            let (id, space) = (parent.id, parent.space.clone());
+            let process = self.get(builder, task, time).1;
+            process.space = space;
+            *builder.edit_process(process.id) = Process { pid: task.pid, parent: Some(id), name };
+        }
+    }
+
     pub(crate) fn name_of(&self, builder: &Builder, task: Task) -> String {
         self.threads.get(&task.tid).map(|thread| builder.threads()[thread.id].name.clone()).unwrap_or_default()
     }

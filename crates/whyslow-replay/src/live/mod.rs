@@ -74,18 +74,35 @@ mod tests {
     use crate::{Ticks, What};
 
     const SECOND: u64 = 1_000_000_000;
+    const PARENT: Task = Task { pid: 1, tid: 1 };
 
-    #[test]
-    fn an_hour_of_short_processes_leaves_only_the_window() {
+    fn shell() -> Live {
         let meta = Meta { events: [Event::default()].into_iter().collect(), ..Meta::default() };
         let settings =
             Settings { origin: 0, origin_unix: 0, period: SECOND / 10, ticks: Ticks::PerThread, heap: false };
         let mut live = Live::new(meta, settings, 3 * SECOND).unwrap();
-        let parent = Task { pid: 1, tid: 1 };
-        live.observe(Observation { time: 0, task: parent, what: What::Found { name: b"sh"[..].into(), parent: 0 } });
+        live.observe(Observation { time: 0, task: PARENT, what: What::Found { name: b"sh"[..].into(), parent: 0 } });
+        live
+    }
+
+    #[test]
+    fn a_task_that_is_seen_before_its_birth_has_its_parents_name() {
+        let mut live = shell();
+        for task in [Task { pid: 1, tid: 2 }, Task { pid: 3, tid: 3 }] {
+            live.observe(Observation { time: 2, task, what: What::SwitchIn(task.tid as u16) });
+            live.observe(Observation { time: 1, task, what: What::Fork(PARENT) });
+        }
+        let profile = live.window(SECOND).unwrap().profile;
+        assert_eq!(Vec::from_iter(profile.threads.values().map(|thread| &thread.name)), ["sh"; 3]);
+        assert_eq!(Vec::from_iter(profile.processes.values().map(|process| &process.name)), ["sh"; 2]);
+    }
+
+    #[test]
+    fn an_hour_of_short_processes_leaves_only_the_window() {
+        let mut live = shell();
         for second in 0..3600 {
             let task = Task { pid: second as u32 + 2, tid: second as u32 + 2 };
-            let life = [(1, What::Fork(parent)), (2, What::SwitchIn(0)), (3, What::LostRecords(1)), (7, What::Exit)];
+            let life = [(1, What::Fork(PARENT)), (2, What::SwitchIn(0)), (3, What::LostRecords(1)), (7, What::Exit)];
             for (tenth, what) in life {
                 live.observe(Observation { time: second * SECOND + tenth * SECOND / 10, task, what });
             }

@@ -130,7 +130,8 @@ impl Replay {
         let time = clock.saturating_sub(self.settings.origin);
         let Self { builder, tasks, settings, .. } = self;
         match what {
-            What::Found { .. } | What::Fork(_) if tasks.is_alive(task) => {}
+            What::Fork(parent) if tasks.is_alive(task) => tasks.adopt(builder, task, parent, time),
+            What::Found { .. } if tasks.is_alive(task) => {}
             What::Found { name, parent } => tasks.start(builder, task, parent, &name, time),
             What::Fork(parent) => {
                 tasks.start(builder, task, parent.pid, tasks.name_of(builder, parent).as_bytes(), time);

@@ -56,10 +56,8 @@ pub fn python(rig: &mut Rig) -> Outcome {
 
     let pip = "from pip._internal.cli.main import main\nfor _ in range(25): main(['list', '--disable-pip-version-check']); main(['check'])";
     std::fs::write(rig.path("listing.py"), pip).unwrap();
-    rig.sh(&format!(
-        "./whyslow record {} --function --nonblocking -- {python} listing.py",
-        peer.replace("1000", "500")
-    ));
+    // With --nonblocking, py-spy writes torn names.
+    rig.sh(&format!("./whyslow record {} --function -- {python} listing.py", peer.replace("1000", "100")));
     // py-spy has no classes in its names, and adds the file.
     let plain =
         |name: &str| name.split(" (").next()?.rsplit('.').next().filter(|it| !it.starts_with('[')).map(String::from);

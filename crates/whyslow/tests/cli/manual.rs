@@ -25,20 +25,14 @@ fn the_tutorials_commands_work(rig: &mut Rig) -> Outcome {
     Ok(())
 }
 
-/// The first words of the indented lines after `heading` in some help.
-fn listed(rig: &Rig, command: &str, heading: &str) -> Vec<String> {
-    let help = rig.sh(&format!("./whyslow {command} --help")).ok().stdout;
-    let lines = help.split_once(heading).unwrap().1.lines().skip(1).take_while(|line| !line.is_empty());
-    let indent = lines.clone().next().unwrap().find(|it: char| it.is_alphabetic()).unwrap();
-    let entries = lines.filter(|line| line.find(|it: char| it.is_alphabetic()) == Some(indent));
-    entries.map(|line| line[indent..].split([' ', ':']).next().unwrap().into()).collect()
-}
-
 fn the_man_page_and_completions_have_every_command(rig: &mut Rig) -> Outcome {
     let [page, zsh] = ["--man-page", "--completions=zsh"].map(|flag| rig.sh(&format!("./whyslow {flag}")).ok().stdout);
-    let commands = listed(rig, "", "Commands:");
+    let help = rig.sh("./whyslow --help").ok().stdout;
+    let lines = help.split_once("Commands:\n").unwrap().1.lines().take_while(|line| !line.is_empty());
+    let commands =
+        Vec::from_iter(lines.filter(|line| !line.starts_with("   ")).flat_map(|it| it.split_whitespace().next()));
     assert!(commands.len() > 12 && page.contains(r"\-\-deep\-stacks") && zsh.contains("--deep-stacks"));
-    for command in commands.iter().filter(|&command| command != "help") {
+    for command in commands.iter().filter(|&&command| command != "help") {
         assert!(page.contains(&format!(".SH \"WHYSLOW {}\"", command.to_uppercase())), "{command}");
     }
     let complete =
@@ -55,7 +49,8 @@ fn every_filter_works_in_every_view(rig: &mut Rig) -> Outcome {
     need("c++")?;
     rig.make(&format!("c++ -std=c++17 -O2 -g -pthread {WORKLOADS}/../examples/pipeline.cpp -o pipeline"));
     rig.record("--heap --trace merge_shot ./pipeline 0.4");
-    let views = listed(rig, "report", "Possible values:");
+    let refusal = rig.sh("./whyslow report --view none").stderr;
+    let views = Vec::from_iter(refusal.split_once("values: ").unwrap().1.split(']').next().unwrap().split(", "));
     assert!(views.len() > 20, "{views:?}");
     let all = "--from 0 --to 999 --process pipeline --thread pipeline --ignore nothing-has-this --own pipeline.cpp";
     for view in views {
@@ -63,7 +58,7 @@ fn every_filter_works_in_every_view(rig: &mut Rig) -> Outcome {
         assert!(rows("") == 0 || rows(all) > 0 || view == "findings", "{view}");
         assert_eq!(rows("--from 999"), 0, "{view}");
         // These are of threads and processes, whatever their stacks.
-        if !["threads", "cores", "footprint"].contains(&&*view) {
+        if !["threads", "cores", "footprint"].contains(&view) {
             assert_eq!(rows("--focus nothing-has-this"), 0, "{view}");
         }
     }
