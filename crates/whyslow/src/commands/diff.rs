@@ -137,7 +137,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         [summary.before_total, summary.after_total].map(|total| views::changes::amount(total as i64, unit));
     page.line(&format!("In all, {from} before and {to} after."));
     page.blank();
-    views::changes::show(&rows, query.weight, args.limit.unwrap_or(SCREENFUL), &mut page);
+    // A line of the user's own has its callees' cost too.
+    let what = views::changes::subject(query.weight);
+    let what = if level == Level::Own { what.trim_start_matches("self ") } else { what };
+    views::changes::show(&rows, what, args.limit.unwrap_or(SCREENFUL), &mut page);
     page.warnings(&warnings);
     Ok(out.write_all(page.text().as_bytes())?)
 }

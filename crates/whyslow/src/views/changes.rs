@@ -45,8 +45,8 @@ pub fn table(rows: &[Row], page: &mut Page) {
 }
 
 /// Shows only the changes that are beyond noise.
-pub fn show(rows: &[Row], weight: Weight, limit: usize, page: &mut Page) {
-    let (changed, all, what) = (significant(rows), units::count(rows.len() as u64), subject(weight));
+pub fn show(rows: &[Row], what: &str, limit: usize, page: &mut Page) {
+    let (changed, all) = (significant(rows), units::count(rows.len() as u64));
     if changed.is_empty() {
         return page.line(&format!("No change in {what} stands out from the noise, of {all} compared."));
     }

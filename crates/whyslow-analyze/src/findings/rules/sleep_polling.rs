@@ -51,7 +51,7 @@ fn finding(case: &Case<'_, '_>, holdup: &Holdup) -> Option<Finding> {
     let sign = if others >= 0.02 {
         format!("Another thread worked for only {} of that, and then everything stood still.", case.time(others))
     } else if 3 * (quick + merged) >= count && has_work {
-        "Many checks found nothing, and no other thread was at work.".into()
+        "It often slept again at once, as if it had found nothing, and no other thread was at work.".into()
     } else {
         return None;
     };
