@@ -108,7 +108,7 @@ pub fn kernel_names() -> Result<(), Obstacle> {
 pub(crate) fn locked_memory() -> Obstacle {
     let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(0, |(soft, _)| soft >> 10);
     Obstacle::new(
-        format!("only {limit} KB of memory may be locked, beyond kernel.perf_event_mlock_kb"),
+        format!("only {limit} KiB of memory may be locked, beyond kernel.perf_event_mlock_kb"),
         "sudo sysctl kernel.perf_event_mlock_kb=8192",
     )
 }

@@ -55,7 +55,7 @@ impl PerfSampler {
         }
         if rings.stack_bytes() < 32 << 10 {
             let (kilobytes, obstacle) = (rings.stack_bytes() >> 10, capabilities::locked_memory());
-            out.push(note(format!("Samples copy only {kilobytes} KB of stack, because {obstacle}")));
+            out.push(note(format!("Samples copy only {kilobytes} KiB of stack, because {obstacle}")));
         }
         let kernel_frames = capabilities::kernel_frames().is_ok();
         let sample = if follow == Start::OnExec && options.delay.is_zero() { Start::OnExec } else { Start::Later };

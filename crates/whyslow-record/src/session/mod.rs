@@ -318,11 +318,6 @@ impl Session {
         Ok(Recorded { ending, samples: self.sink.samples(), bytes: self.sink.written_bytes() })
     }
 
-    /// Whether the launched target is still running.
-    pub fn is_target_running(&self) -> bool {
-        self.child.is_some()
-    }
-
     /// Waits for the launched target, and gives the status that whyslow should exit with.
     pub fn wait(mut self) -> i32 {
         while self.child.is_some() && self.interrupts.insisted.is_none() {

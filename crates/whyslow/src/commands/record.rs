@@ -50,7 +50,7 @@ pub struct Args {
     /// Sample this event too, such as cache-misses, top-down, mem-loads, last-branches or mem:0x404040:w; NAME@N for every Nth. Repeat for more
     #[arg(short, long, value_name = "NAME", conflicts_with = "deep_stacks")]
     event: Vec<String>,
-    /// Get whole stacks beyond 64 KB, by stopping threads briefly
+    /// Get whole stacks beyond 64 KiB, by stopping threads briefly
     #[arg(long, conflicts_with = "system")]
     deep_stacks: bool,
     /// Record allocations too: a sample of the bytes, or with =exact every call

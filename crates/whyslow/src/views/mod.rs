@@ -75,7 +75,7 @@ pub enum View {
     Memory,
     /// The cache lines that those touched, contended ones first
     CacheLines,
-    /// Taken branches and their mispredicts; needs --event last-branches
+    /// Taken branches and their mispredicts; needs --event last-branches, or an Intel PT trace
     Branches,
     /// Cycles for each straight run of code; needs --event last-branches, or an Intel PT trace
     Blocks,

@@ -23,7 +23,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 #[command(group = clap::ArgGroup::new("target").required(true))]
 pub struct Args {
     /// Write to this file [default: standard error]
-    #[arg(short, long, value_name = "OUT")]
+    #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     format: Format,
