@@ -5,6 +5,7 @@ use std::ffi::{CString, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -13,6 +14,24 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{ForkResult, fork};
 
 use crate::error::{Error, failed};
+
+/// Rust's runtime ignores SIGPIPE before `main`, so only a constructor can tell how we were started.
+static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+// SAFETY: the section holds pointers to C functions, and this one needs nothing of Rust's runtime.
+#[unsafe(link_section = ".init_array")]
+#[used]
+static NOTE_PIPE: extern "C" fn() = note_pipe;
+
+extern "C" fn note_pipe() {
+    // SAFETY: zeroes are a valid `sigaction`, and without a new action the call only fills in the old one.
+    let action = unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGPIPE, std::ptr::null(), &raw mut action);
+        action
+    };
+    PIPE_WAS_IGNORED.store(action.sa_sigaction == libc::SIG_IGN, Ordering::Relaxed);
+}
 
 /// What we were started with and change for ourselves, but the target must get as it was.
 pub(crate) struct Inherited {
@@ -73,8 +92,9 @@ impl Held {
             ForkResult::Child => unsafe {
                 libc::close(go.as_raw_fd());
                 if wait.read_exact(&mut [0]).is_ok() {
-                    // Rust's runtime ignores SIGPIPE, and that would be inherited.
-                    let _ = signal(Signal::SIGPIPE, SigHandler::SigDfl);
+                    if !PIPE_WAS_IGNORED.load(Ordering::Relaxed) {
+                        let _ = signal(Signal::SIGPIPE, SigHandler::SigDfl);
+                    }
                     let _ = signal(Signal::SIGCHLD, inherited.child_signal);
                     let _ = inherited.mask.thread_set_mask();
                     let _ = setrlimit(Resource::RLIMIT_NOFILE, inherited.file_limits.0, inherited.file_limits.1);

@@ -15,6 +15,8 @@ use crate::sampler::note;
 
 /// A thread that has not run for this long need not be looked at on every tick.
 const IDLE_AFTER: u64 = 200 * MILLISECOND;
+/// The most by which the scheduler's count of CPU time may be behind. It is a second on a core without ticks.
+const ACCOUNT_LAG: u64 = 1100 * MILLISECOND;
 
 pub(super) struct Context<'a> {
     pub(super) process: &'a mut Process,
@@ -147,10 +149,24 @@ impl Thread {
         Some(status)
     }
 
+    /// A thread that calls `exec` takes the first thread's number, and brings its own counts. The first ends unreported.
+    fn notice_takeover(&mut self, before: Schedule) {
+        let most = clock::now().saturating_sub(self.last_ran.max(self.rested_until)) + ACCOUNT_LAG;
+        if before.turns != 0 && self.schedule.running.checked_sub(before.running).is_none_or(|ran| ran > most) {
+            self.start_counting();
+        }
+        if self.is_held() && self.files.status().is_some_and(|status| status.tracer == 0) {
+            self.hold = Hold::Free;
+        }
+    }
+
     /// Whether the thread should be stopped for a sample.
     pub(super) fn look(&mut self, context: &mut Context<'_>) -> Option<bool> {
-        let time = clock::now();
+        let (time, before) = (clock::now(), self.schedule);
         self.schedule = self.files.schedule()?;
+        if self.files.task.tid == self.files.task.pid {
+            self.notice_takeover(before);
+        }
         // Stopping a thread that is queued after a wake-up would only find it in the call that it slept in.
         if self.resting_turns == Some(self.schedule.turns) {
             self.rested_until = time;

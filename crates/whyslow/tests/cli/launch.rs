@@ -14,6 +14,7 @@ pub const EACH_SOURCE: &[Test] = tests![
     status_input_and_output_pass_through,
     the_target_inherits_what_it_would_have,
     threads_forks_execs_and_orphans_are_followed,
+    an_exec_by_a_second_thread_loses_no_time,
     short_processes_are_counted,
     an_idle_daemon_does_not_hold_the_recording_open,
     delay_and_duration_bound_the_sampling_but_not_the_target,
@@ -48,8 +49,10 @@ fn status_input_and_output_pass_through(rig: &mut Rig) -> Outcome {
 
 fn the_target_inherits_what_it_would_have(rig: &mut Rig) -> Outcome {
     for probe in ["grep -E '^Sig(Blk|Ign)' /proc/self/status", "cat /proc/self/limits", "ls /proc/self/fd", "env"] {
-        let run = |wrapper| rig.sh(&format!("trap '' HUP; ulimit -Sn 500; {wrapper} {probe}")).ok().stdout;
-        assert_eq!(run("$W record"), run(""));
+        for ignored in ["HUP", "PIPE"] {
+            let run = |wrapper| rig.sh(&format!("trap '' {ignored}; ulimit -Sn 500; {wrapper} {probe}")).ok().stdout;
+            assert_eq!(run("$W record"), run(""));
+        }
     }
     Ok(())
 }
@@ -62,6 +65,13 @@ fn threads_forks_execs_and_orphans_are_followed(rig: &mut Rig) -> Outcome {
         assert_near(report.figure(function, "total_share"), 0.25, 0.12);
     }
     assert!(rig.report("--thread helper").figure("in_thread", "total_share") > 0.9);
+    Ok(())
+}
+
+fn an_exec_by_a_second_thread_loses_no_time(rig: &mut Rig) -> Outcome {
+    rig.build("takeover.c", "");
+    rig.record("./takeover");
+    assert_near(rig.report("").figure("after_exec", "total_share"), 0.5, 0.25);
     Ok(())
 }
 

@@ -118,7 +118,7 @@ impl Transfer {
             traced.run_to_call();
             return Some(Self { entered: true, ..self });
         }
-        // An error or a real signal ends a transfer with the count so far, here as in the kernel.
+        // An error or a real signal ends a transfer with the count so far. An error that a socket gives only once is lost.
         let rest = traced.registers().filter(|_| self.entered).map_or(0, |stopped| stopped.result().max(0));
         traced.set_registers(self.cut.with_result(self.cut.result() + rest));
         traced.release(stop);
