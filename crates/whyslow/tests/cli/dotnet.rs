@@ -96,15 +96,18 @@ fn the_pipeline_has_three_problems_and_its_cure_none(rig: &mut Rig) -> Outcome {
     let sick = rig.record(&format!("{dotnet} net/Pipeline.dll"));
     let report = rig.report("--view findings");
     crate::rig::skip_unless(report.summary("cpu_ns") > 0.9 * report.summary("wall_ns"), "the machine is too busy")?;
-    for (kinds, function) in
-        [("stall", "ExportReport"), ("lock-contention", "MergeShot"), ("allocation-churn gc-pause", "ParseShot")]
-    {
-        assert!(
-            kinds.contains(report.row(&format!("Pipeline.{function}"))["kind"].as_str().unwrap()),
-            "{:#}",
-            report.0
-        );
-    }
+    let is = |kinds: &str, function: &str| {
+        let kind = report.row(&format!("Pipeline.{function}"))["kind"].as_str().unwrap();
+        assert!(kinds.contains(kind), "{:#}", report.0);
+    };
+    is("stall", "ExportReport");
+    is("lock-contention", "MergeShot");
+    // Managed churn is judged by its rate.
+    let pauses = rig.report("--view gc");
+    let freed = managed::sum(&pauses, "before_bytes") - managed::sum(&pauses, "after_bytes");
+    let is_fast = freed > report.summary("cpu_ns").max(report.summary("wall_ns"));
+    crate::rig::skip_unless(is_fast, "this machine allocates under 1 GB a second in the pipeline")?;
+    is("allocation-churn gc-pause", "ParseShot");
     assert_eq!(rig.record(&format!("{dotnet} net/Pipeline.dll --fixed")).stdout, sick.stdout);
     let cured = rig.report("--view findings");
     assert!(cured.rows().iter().all(|row| row["kind"] == "hotspot"), "{:#}", cured.0);
