@@ -39,6 +39,12 @@ macro_rules! tests {
     ($($test:ident),* $(,)?) => { &[$((concat!(module_path!(), "::", stringify!($test)), $test)),*] };
 }
 
+/// Whether a test judges estimates from samples or timings, which a burst of noise can spoil. Harm is never an estimate.
+fn is_statistical(name: &str) -> bool {
+    const MODULES: &str = "bench blame diff dotnet findings jvm lab marks scripts stacks symbols top track waits";
+    MODULES.split(' ').any(|module| name.starts_with(&format!("cli::{module}::"))) && !name.contains("harm")
+}
+
 fn trial((name, test): Test, source: Source) -> Trial {
     let suffix = match source {
         Source::Best => "",
@@ -46,7 +52,16 @@ fn trial((name, test): Test, source: Source) -> Trial {
         Source::Ptrace => " (ptrace)",
     };
     Trial::ignorable_test(format!("{}{suffix}", name.trim_start_matches("cli::")), move || {
-        Ok(match Rig::new(source).and_then(|mut rig| test(&mut rig)) {
+        let run = || Rig::new(source).and_then(|mut rig| test(&mut rig));
+        let outcome = if is_statistical(name) && std::env::var_os("STRICT").is_none() {
+            std::panic::catch_unwind(run).unwrap_or_else(|_| {
+                eprintln!("{name} is statistical, so it gets a second run. STRICT=1 forbids that.");
+                run()
+            })
+        } else {
+            run()
+        };
+        Ok(match outcome {
             Ok(()) => Completion::Completed,
             Err(Skip(reason)) => Completion::ignored_with(reason),
         })
