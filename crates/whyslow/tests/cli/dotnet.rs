@@ -106,10 +106,11 @@ fn the_pipeline_has_three_problems_and_its_cure_none(rig: &mut Rig) -> Outcome {
     let pauses = rig.report("--view gc");
     let freed = managed::sum(&pauses, "before_bytes") - managed::sum(&pauses, "after_bytes");
     let is_fast = freed > report.summary("cpu_ns").max(report.summary("wall_ns"));
-    crate::rig::skip_unless(is_fast, "this machine allocates under 1 GB a second in the pipeline")?;
-    is("allocation-churn gc-pause", "ParseShot");
+
     assert_eq!(rig.record(&format!("{dotnet} net/Pipeline.dll --fixed")).stdout, sick.stdout);
     let cured = rig.report("--view findings");
     assert!(cured.rows().iter().all(|row| row["kind"] == "hotspot"), "{:#}", cured.0);
+    crate::rig::skip_unless(is_fast, "this machine allocates under 1 GB a second in the pipeline")?;
+    is("allocation-churn gc-pause", "ParseShot");
     Ok(())
 }
