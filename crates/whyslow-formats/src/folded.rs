@@ -30,7 +30,9 @@ pub(crate) fn read(text: &str) -> Outcome {
     let (event, thread, mut has_begun) =
         (sketch.event("samples", Unit::Count, Some(1))?, sketch.thread(0, 0, "all"), false);
     for (number, line) in content(text) {
-        match split(line) {
+        // py-spy counts the samples in which it saw no frame on a line of their own.
+        let stackless = || Some(("[no stack]", line.strip_prefix(' ')?.trim_end().parse().ok()?));
+        match split(line).or_else(stackless) {
             Some((_, 0)) => {}
             Some((stack, count)) => {
                 let frames = Vec::from_iter(stack.split(';').map(|name| sketch.name(&name.trim().replace('；', ";"))));

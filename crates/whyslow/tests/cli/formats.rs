@@ -10,6 +10,7 @@ use crate::rig::{Outcome, Report, Rig, assert_near, need, skip_unless};
 use crate::{Test, tests};
 
 pub const ONCE: &[Test] = tests![
+    a_folded_count_without_a_stack_is_kept,
     exports_read_back_and_survive_damage,
     exports_open_in_their_own_tools,
     perf_and_whyslow_agree,
@@ -210,5 +211,11 @@ fn published_files_give_their_facts(rig: &mut Rig) -> Outcome {
         }
         damage(rig, "file");
     }
+    Ok(())
+}
+
+fn a_folded_count_without_a_stack_is_kept(rig: &mut Rig) -> Outcome {
+    fs::write(rig.path("spied.txt"), "main;work 30\n 10\n").unwrap();
+    assert_eq!(rig.report("spied.txt").figure("work", "self_share"), 0.75);
     Ok(())
 }
