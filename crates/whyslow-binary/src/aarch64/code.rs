@@ -192,17 +192,8 @@ pub(crate) fn frame_size(function: &[u8], offset: u64) -> Option<FrameSize> {
     let mut body = decode(function, 0);
     let (set_up, bytes) =
         body.find_map(|it| Some((it, it.addend().filter(|_| (it.destination(), it.source()) == (FP, SP))?)))?;
-    let mut size = FrameSize { bytes: bytes.try_into().ok().filter(|_| set_up.address < offset)?, fixed: true };
-    let mut in_prologue = true;
-    for instruction in body {
-        in_prologue &= !instruction.is_any_branch() && instruction.address < offset;
-        match instruction.growth() {
-            Some(..=0) => {}
-            Some(bytes) if in_prologue => size.bytes += bytes as u64,
-            _ => size.fixed = false,
-        }
-    }
-    Some(size)
+    let bytes = bytes.try_into().ok().filter(|_| set_up.address < offset)?;
+    Some(FrameSize::grown(bytes, body.map(|it| (!it.is_any_branch() && it.address < offset, it.growth()))))
 }
 
 #[cfg(test)]

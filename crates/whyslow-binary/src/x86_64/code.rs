@@ -133,17 +133,8 @@ pub(crate) fn frame_size(function: &[u8], offset: usize) -> Option<FrameSize> {
     });
     body.next().filter(|set_up| set_up.ip() < offset as u64)?;
 
-    let mut size = FrameSize { bytes: 0, fixed: true };
-    let mut in_prologue = true;
-    for instruction in body {
-        in_prologue &= instruction.flow_control() == FlowControl::Next && instruction.ip() < offset as u64;
-        match growth(&instruction) {
-            Some(..=0) => {}
-            Some(bytes) if in_prologue => size.bytes += bytes as u64,
-            _ => size.fixed = false,
-        }
-    }
-    Some(size)
+    let is_straight = |it: &Instruction| it.flow_control() == FlowControl::Next && it.ip() < offset as u64;
+    Some(FrameSize::grown(0, body.map(|it| (is_straight(&it), growth(&it)))))
 }
 
 #[cfg(test)]
