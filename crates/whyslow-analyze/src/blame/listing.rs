@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use petgraph::algo::kosaraju_scc;
-use petgraph::graphmap::DiGraphMap;
+use petgraph::graph::{DiGraph, NodeIndex};
 use whyslow_binary::arch;
 use whyslow_binary::instruction::{Core, Flow, Instruction, Kind};
 use whyslow_profile::{Code, FunctionId, ModuleId};
@@ -47,18 +47,21 @@ pub(crate) struct Listing<'a> {
     pub(crate) blocks: Vec<Block>,
     pub(crate) loops: Vec<Loop>,
     pub(crate) block_of: Vec<usize>,
+    /// The instructions' addresses again, close together for searching.
+    addresses: Vec<u64>,
 }
 
 impl<'a> Listing<'a> {
     /// `pieces` are in order of address, and there is at least one.
     pub(crate) fn new(module: ModuleId, pieces: Vec<&'a Code>, core: &Core) -> Self {
-        let mut instructions = Vec::with_capacity(pieces.iter().map(|code| code.bytes.len() / 3).sum());
+        let mut instructions: Vec<Instruction> = Vec::with_capacity(pieces.iter().map(|code| code.bytes.len() / 3).sum());
         pieces.iter().for_each(|code| instructions.extend(arch::instructions(&code.bytes, code.start, core)));
         let function = pieces[0].function;
         let mut listing = Self {
             module,
             function,
             pieces,
+            addresses: instructions.iter().map(|instruction| instruction.address).collect(),
             instructions,
             blocks: Vec::new(),
             loops: Vec::new(),
@@ -72,7 +75,7 @@ impl<'a> Listing<'a> {
 
     /// The instruction that holds `address`.
     pub(crate) fn at(&self, address: u64) -> Option<usize> {
-        let at = self.instructions.partition_point(|instruction| instruction.address <= address).checked_sub(1)?;
+        let at = self.addresses.partition_point(|&start| start <= address).checked_sub(1)?;
         (address < self.instructions[at].end()).then_some(at)
     }
 
@@ -154,15 +157,22 @@ impl<'a> Listing<'a> {
         }
     }
 
+    /// The largest sets of blocks in `region`, which is sorted, that all lead to each other.
+    fn cycles(&self, region: &[usize]) -> Vec<Vec<usize>> {
+        let edges = region.iter().zip(0..).flat_map(|(&block, from)| {
+            self.blocks[block].successors.iter().filter_map(move |to| Some((from, region.binary_search(to).ok()? as u32)))
+        });
+        let graph: DiGraph<(), ()> = DiGraph::from_edges(edges);
+        let is_cycle = |nodes: &Vec<NodeIndex>| nodes.len() > 1 || graph.contains_edge(nodes[0], nodes[0]);
+        let blocks = |nodes: Vec<NodeIndex>| nodes.into_iter().map(|node| region[node.index()]).collect();
+        kosaraju_scc(&graph).into_iter().filter(is_cycle).map(blocks).collect()
+    }
+
     /// A loop is a set of blocks that all lead to each other. Its inner loops are what remains of that without its header.
     fn find_loops(&mut self) {
         let mut regions: Vec<(Vec<usize>, Option<usize>)> = vec![((0..self.blocks.len()).collect(), None)];
         while let Some((region, parent)) = regions.pop() {
-            let edges = region.iter().flat_map(|&from| self.blocks[from].successors.iter().map(move |&to| (from, to)));
-            let graph: DiGraphMap<usize, (), rustc_hash::FxBuildHasher> =
-                edges.filter(|(_, to)| region.binary_search(to).is_ok()).collect();
-            let mut components = kosaraju_scc(&graph);
-            components.retain(|blocks| blocks.len() > 1 || graph.contains_edge(blocks[0], blocks[0]));
+            let mut components = self.cycles(&region);
             components.iter_mut().for_each(|blocks| blocks.sort_unstable());
             components.sort();
             for blocks in components {

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use whyslow_profile::Unit;
 
-use crate::diff::{self, Level, Tally};
+use crate::diff::{self, Lack, Level, Tally};
 use crate::views::tree;
 use crate::{Analysis, Weight, bare_name};
 
@@ -19,8 +19,8 @@ pub struct Side {
 
 impl Side {
     /// Takes what `analysis` keeps.
-    pub fn new(analysis: &Analysis<'_>) -> Self {
-        Self { tally: Tally::new(analysis), tree: tree::rows(analysis, NARROWEST) }
+    pub fn new(analysis: &Analysis<'_>) -> Result<Self, Lack> {
+        Ok(Self { tally: Tally::new(analysis, Level::Function)?, tree: tree::rows(analysis, NARROWEST) })
     }
 
     /// What its amounts are in.
@@ -82,7 +82,7 @@ pub fn changes(weight: Weight, before: Vec<Side>, after: Side) -> Changes {
         *parent.map_or(&mut whole, |parent| &mut frames[parent].width) += width;
     }
     let tallies = Vec::from_iter(before.into_iter().map(|side| side.tally));
-    let mut functions = diff::rows(&tallies, &[after.tally], Level::Function);
+    let mut functions = diff::rows(&tallies, &[after.tally]);
     functions.retain(|row| row.significant);
     let trends = IndexMap::<_, _>::from_iter(
         functions.iter().map(|row| (&row.place.function, (row.after - row.before).signum())),

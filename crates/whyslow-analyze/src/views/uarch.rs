@@ -52,6 +52,14 @@ pub struct Row {
     pub retiring: Option<f64>,
 }
 
+/// The mean weight of a sample of cycles.
+pub(crate) fn cycles_per_sample(analysis: &Analysis<'_>) -> f64 {
+    let events = &analysis.profile.meta.events;
+    let cycles = analysis.samples().filter(|it| EVENTS[0].contains(&events[it.event].bare_name()));
+    let (sum, count) = cycles.fold((0.0, 0.0), |(sum, count), it| (sum + it.weight as f64, count + 1.0));
+    sum / f64::max(count, 1.0)
+}
+
 /// The functions, by slots and cycles. There are none unless slots, or both events of some ratio, were sampled.
 pub fn rows(analysis: &Analysis<'_>) -> Vec<Row> {
     let (events, slots) = (&analysis.profile.meta.events, analysis.slots());

@@ -184,10 +184,10 @@ pub(super) fn describe(raw: iced::Instruction, factory: &mut InstructionInfoFact
 }
 
 /// The instructions of `code`, which is at `address`.
-pub fn instructions(code: &[u8], address: u64, core: &Core) -> Vec<Instruction> {
-    let mut factory = InstructionInfoFactory::new();
+pub fn instructions(code: &[u8], address: u64, core: &Core) -> impl Iterator<Item = Instruction> {
+    let (mut factory, column) = (InstructionInfoFactory::new(), core.column);
     let decoder = Decoder::with_ip(64, code, address, DecoderOptions::NONE);
-    decoder.into_iter().map(|raw| describe(raw, &mut factory, core.column).instruction).collect()
+    decoder.into_iter().map(move |raw| describe(raw, &mut factory, column).instruction)
 }
 
 /// The same instructions in Intel's syntax. `label` may name the target of the jump or call at an address.
@@ -220,7 +220,7 @@ mod tests {
     use super::*;
 
     fn one(code: &[u8]) -> Instruction {
-        instructions(code, 0x1000, &costs::core(&Default::default()))[0]
+        instructions(code, 0x1000, &costs::core(&Default::default())).next().unwrap()
     }
 
     #[test]

@@ -13,26 +13,34 @@ use whyslow_profile::Unit;
 use crate::args::Selection;
 use crate::output::{self, Format};
 use crate::text::Page;
-use crate::views;
+use crate::views::{self, View};
 
 /// As text, this many rows are shown by default.
 const SCREENFUL: usize = 20;
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum View {
-    /// A row for each function
-    #[default]
-    Hotspots,
-    /// A row for each source line
-    Lines,
-    /// A row for each line of your own code, with the library and kernel code that it calls
-    Own,
-    /// A row for each executable and library
-    Modules,
-    /// Short for --view own --weight wait
-    Waits,
-    /// Short for --view own --weight bytes
-    Heap,
+fn level(view: View) -> Level {
+    match view {
+        View::Findings => Level::Finding,
+        View::Hotspots => Level::Function,
+        View::Own | View::Waits | View::Heap => Level::Own,
+        View::Lines => Level::Line,
+        View::Tree => Level::Tree,
+        View::Callers => Level::Callers,
+        View::Modules => Level::Module,
+        View::Threads => Level::Thread,
+        View::Cores => Level::Cores,
+        View::Locks => Level::Lock,
+        View::Stalls => Level::Stall,
+        View::Deadlocks => Level::Deadlock,
+        View::Calls => Level::Call,
+        View::Footprint => Level::Footprint,
+        View::Gc => Level::Pause,
+        View::Uarch => Level::Cycles,
+        View::Memory => Level::Memory,
+        View::CacheLines => Level::CacheLine,
+        View::Branches => Level::Branch,
+        View::Blocks => Level::Block,
+    }
 }
 
 #[derive(clap::Args)]
@@ -46,7 +54,8 @@ pub struct Args {
     /// Several later ones
     #[arg(long, value_name = "FILE", num_args = 1.., requires = "before")]
     after: Vec<PathBuf>,
-    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    /// What to compare
+    #[arg(long, value_enum, ignore_case = true, default_value = "hotspots")]
     view: View,
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     format: Format,
@@ -63,8 +72,8 @@ struct Summary {
     unit: Unit,
     before_recordings: usize,
     after_recordings: usize,
-    before_total: u64,
-    after_total: u64,
+    before_total: Option<u64>,
+    after_total: Option<u64>,
 }
 
 /// What the recordings say about themselves.
@@ -74,11 +83,9 @@ struct Remarks {
     cpus: IndexSet<String>,
 }
 
-fn tallies(files: &[PathBuf], query: &Query, remarks: &mut Remarks) -> anyhow::Result<Vec<Tally>> {
+fn tallies(files: &[PathBuf], query: &Query, level: Level, remarks: &mut Remarks) -> anyhow::Result<Vec<Tally>> {
     let tally = |file: &PathBuf| {
         let (profile, name) = (super::load(file)?, file.display());
-        let has_weight = query.weight != Weight::Bytes || profile.meta.heap.is_some();
-        ensure!(has_weight, "{name} has no allocations: record it with --heap");
         let analysis = Analysis::new(&profile, query).with_context(|| name.to_string())?;
         let summary = analysis.summary();
         remarks.warnings.extend(analysis.warnings(&summary).iter().map(|warning| format!("{name}: {warning}")));
@@ -88,27 +95,21 @@ fn tallies(files: &[PathBuf], query: &Query, remarks: &mut Remarks) -> anyhow::R
                 .insert("Not every recording covers a whole run. Check that they cover the same work.".into());
         }
         remarks.cpus.insert(profile.meta.machine.cpu.clone());
-        Ok(Tally::new(&analysis))
+        Tally::new(&analysis, level).with_context(|| name.to_string())
     };
     files.iter().map(tally).collect()
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let (mut query, mut remarks) = (args.selection.query()?, Remarks::default());
-    let level;
-    (level, query.weight) = match args.view {
-        View::Hotspots => (Level::Function, query.weight),
-        View::Lines => (Level::Line, query.weight),
-        View::Own => (Level::Own, query.weight),
-        View::Modules => (Level::Module, query.weight),
-        View::Waits => (Level::Own, Weight::Wait),
-        View::Heap => (Level::Own, Weight::Bytes),
-    };
+    let level = level(args.view);
+    query.weight = args.view.weight().unwrap_or(query.weight);
     let (before, after) = args.pair.split_at_checked(1).unwrap_or((&args.before, &args.after));
-    let (before, after) = (tallies(before, &query, &mut remarks)?, tallies(after, &query, &mut remarks)?);
+    let (before, after) = (tallies(before, &query, level, &mut remarks)?, tallies(after, &query, level, &mut remarks)?);
     let unit = before[0].unit();
     ensure!(before.iter().chain(&after).all(|it| it.unit() == unit), "the recordings' events have different units");
     let mut warnings = Vec::from_iter(remarks.warnings);
+    warnings.extend(level.caveat().map(String::from));
     if remarks.cpus.len() > 1 {
         warnings.push(format!("The recordings are from different CPUs: {}.", Vec::from_iter(remarks.cpus).join("; ")));
     }
@@ -118,7 +119,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
              {ENOUGH_RECORDINGS} or more recordings to each of --before and --after."
         ));
     }
-    let mean = |side: &[Tally]| (side.iter().map(Tally::total).sum::<f64>() / side.len() as f64).round() as u64;
+    let mean = |side: &[Tally]| Some((side.iter().map(Tally::total).sum::<Option<f64>>()? / side.len() as f64).round() as u64);
     let summary = Summary {
         weight: query.weight,
         unit,
@@ -127,20 +128,18 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         before_total: mean(&before),
         after_total: mean(&after),
     };
-    let (mut rows, mut out) = (diff::rows(&before, &after, level), io::stdout().lock());
+    let (mut rows, mut out) = (diff::rows(&before, &after), io::stdout().lock());
     if args.format != Format::Text {
         rows.truncate(args.limit.unwrap_or(usize::MAX));
         return output::write_data(args.format, &summary, &rows, &warnings, &mut out);
     }
     let mut page = Page::for_stdout();
-    let [from, to] =
-        [summary.before_total, summary.after_total].map(|total| views::changes::amount(total as i64, unit));
-    page.line(&format!("In all, {from} before and {to} after."));
-    page.blank();
-    // A line of the user's own has its callees' cost too.
-    let what = views::changes::subject(query.weight);
-    let what = if level == Level::Own { what.trim_start_matches("self ") } else { what };
-    views::changes::show(&rows, what, args.limit.unwrap_or(SCREENFUL), &mut page);
+    if let (Some(from), Some(to)) = (summary.before_total, summary.after_total) {
+        let [from, to] = [from, to].map(|total| views::changes::amount(total as i64, unit));
+        page.line(&format!("In all, {from} before and {to} after."));
+        page.blank();
+    }
+    views::changes::show(&rows, level.subject(query.weight), args.limit.unwrap_or(SCREENFUL), &mut page);
     page.warnings(&warnings);
     Ok(out.write_all(page.text().as_bytes())?)
 }

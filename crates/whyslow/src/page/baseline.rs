@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use whyslow_analyze::page::{self, Changes, Side};
-use whyslow_analyze::{Analysis, Query, Weight};
+use whyslow_analyze::{Analysis, Query};
 use whyslow_profile::Profile;
 
 #[derive(clap::Args)]
@@ -21,10 +21,7 @@ impl Baseline {
         if self.baseline.is_empty() {
             return Ok(None);
         }
-        let side = |profile: &Profile| {
-            ensure!(query.weight != Weight::Bytes || profile.meta.heap.is_some(), "no allocations: record with --heap");
-            Ok(Side::new(&Analysis::new(profile, query)?))
-        };
+        let side = |profile: &Profile| anyhow::Ok(Side::new(&Analysis::new(profile, query)?)?);
         let load = |file: &PathBuf| side(&crate::commands::load(file)?).with_context(|| file.display().to_string());
         let (before, after) = (self.baseline.iter().map(load).collect::<anyhow::Result<Vec<_>>>()?, side(profile)?);
         ensure!(before.iter().all(|it| it.unit() == after.unit()), "the recordings' events have different units");

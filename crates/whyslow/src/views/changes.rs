@@ -1,6 +1,5 @@
 //! The rows of a diff.
 
-use whyslow_analyze::Weight;
 use whyslow_analyze::diff::Row;
 use whyslow_profile::Unit;
 
@@ -22,16 +21,6 @@ pub fn significant(rows: &[Row]) -> &[Row] {
     &rows[..rows.partition_point(|row| row.significant)]
 }
 
-/// What a row's amounts are of.
-pub fn subject(weight: Weight) -> &'static str {
-    match weight {
-        Weight::Cpu => "self CPU time",
-        Weight::Wait => "time blocked",
-        Weight::Wall => "self wall time",
-        Weight::Bytes => "bytes allocated",
-    }
-}
-
 pub fn table(rows: &[Row], page: &mut Page) {
     let range = |row: &Row| format!("{} to {}", signed(row.change_low, row.unit), signed(row.change_high, row.unit));
     let figures = [
@@ -40,8 +29,16 @@ pub fn table(rows: &[Row], page: &mut Page) {
         Column::new("before", Kind::Number, rows, |row| amount(row.before, row.unit)),
         Column::new("after", Kind::Number, rows, |row| amount(row.after, row.unit)),
     ];
-    let source = Column::new("source", Kind::Extra, rows, |row| row.source.as_deref().unwrap_or("").trim().into());
-    page.table(figures.into_iter().chain(columns::function_and_line(rows, |row| &row.place)).chain([source]));
+    let counts = |row: &Row| {
+        let both = row.before_count.zip(row.after_count);
+        both.map(|(before, after)| format!("{} to {}", units::count(before), units::count(after))).unwrap_or_default()
+    };
+    let details = [
+        Column::new("times", Kind::Number, rows, counts),
+        Column::new("", Kind::Name, rows, |row| row.item.clone().unwrap_or_default()),
+    ];
+    let source = Column::new("source", Kind::Extra, rows, |row| row.source.clone().unwrap_or_default());
+    page.table(figures.into_iter().chain(details).chain(columns::function_and_line(rows, |row| &row.place)).chain([source]));
 }
 
 /// Shows only the changes that are beyond noise.

@@ -23,6 +23,6 @@ fn changes_are_found_across_a_rebuild(rig: &mut Rig) -> Outcome {
     let bytes = top("--weight bytes a b");
     assert!(bytes["before"] == 1_000_000 && bytes["after"] == 30_000_000 && bytes["after_ns"].is_null(), "{bytes}");
     assert!(diff("b b").rows().iter().all(|row| row["significant"] == false));
-    assert!(rig.sh("./whyslow diff --weight bytes a plain").stderr.contains("plain has no allocations"));
+    assert!(rig.sh("./whyslow diff --weight bytes a plain").stderr.contains("plain: the recording has no allocations"));
     Ok(())
 }

@@ -53,19 +53,23 @@ pub fn explain(jobs: &[Job], plan: &Plan, rows: &[Row]) -> anyhow::Result<Vec<Ex
     let recordings = jobs.iter().zip(&files).map(|(job, file)| recording(job, file, is_short));
     let recordings: Vec<Job> = recordings.collect::<Result<_, _>>()?;
     let plan = Plan { warmup: 0, least_runs: ENOUGH_RECORDINGS, most_runs: MOST_RECORDINGS, ..plan.clone() };
-    let (mut sides, mut ticker) = (Vec::from_iter(jobs.iter().map(|_| Vec::new())), Ticker::new(&plan));
+    let (mut sides, mut ticker) = (Vec::from_iter(jobs.iter().map(|_| [Vec::new(), Vec::new()])), Ticker::new(&plan));
     let outcome = bench::run(&recordings, &plan, &mut |runs, elapsed| {
         ticker.show("profiling", runs, elapsed);
         for (side, file) in sides.iter_mut().zip(&files) {
-            side.push(Tally::new(&Analysis::new(&crate::commands::load(file)?, &query)?));
+            let profile = crate::commands::load(file)?;
+            let analysis = Analysis::new(&profile, &query)?;
+            for (tallies, level) in side.iter_mut().zip([Level::Function, Level::Line]) {
+                tallies.push(Tally::new(&analysis, level)?);
+            }
         }
         Ok(())
     });
     outcome.failure.map_or(Ok(()), Err)?;
-    let explanation = |(job, side): (&Job, &Vec<Tally>)| {
+    let explanation = |(job, side): (&Job, &[Vec<Tally>; 2])| {
         let [functions, lines] =
-            [Level::Function, Level::Line].map(|level| significant(&diff::rows(&sides[0], side, level)).to_vec());
-        Explanation { command: job.command.clone(), weight: query.weight, recordings: side.len(), functions, lines }
+            [0, 1].map(|level| significant(&diff::rows(&sides[0][level], &side[level])).to_vec());
+        Explanation { command: job.command.clone(), weight: query.weight, recordings: side[0].len(), functions, lines }
     };
     Ok(jobs.iter().zip(&sides).skip(1).map(explanation).collect())
 }

@@ -85,7 +85,7 @@ pub fn text(rows: &[Row], explanations: &[Explanation], page: &mut Page) {
         {
             if is_wanted && !rows.is_empty() {
                 page.blank();
-                page.heading(&format!("From 1 to {number}: {} by {level}", changes::subject(explanation.weight)));
+                page.heading(&format!("From 1 to {number}: {} by {level}", diff::Level::Function.subject(explanation.weight)));
                 changes::table(&rows[..rows.len().min(CHANGES)], page);
             }
         }
@@ -108,7 +108,7 @@ pub fn explanation_markdown(it: &Explanation) -> String {
         rows.iter().copied().take(CHANGES).map(cells),
     );
     let body = if rows.is_empty() { nothing_found(it) + "\n" } else { table };
-    format!("Changes in {}, for {}:\n\n{body}", changes::subject(it.weight), literal(&it.command))
+    format!("Changes in {}, for {}:\n\n{body}", diff::Level::Function.subject(it.weight), literal(&it.command))
 }
 
 pub fn markdown(rows: &[Row], explanations: &[Explanation], warnings: &[String]) -> String {
