@@ -188,6 +188,11 @@ impl Image {
         Path::new(OsStr::from_bytes(&self.module.path))
     }
 
+    /// Where the target's root directory is, for us.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     /// The places where a file that the target knows as `path` may be: under the target's root, then under ours.
     pub(crate) fn places(&self, path: &Path) -> Vec<PathBuf> {
         let mut places = vec![under(&self.root, path), under(Path::new("/"), path)];

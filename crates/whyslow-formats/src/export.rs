@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use whyslow_profile::{Id, Names, Nanos, Profile, StackId, ThreadId, Unit};
+use whyslow_profile::{Frame, Id, Names, Nanos, Profile, StackId, ThreadId, Unit};
 
 /// Some weight on a stack.
 #[derive(Clone, Copy)]
@@ -61,7 +61,7 @@ pub(crate) struct Place<'a> {
     pub(crate) line: Option<u32>,
 }
 
-const MARKS: [&str; 2] = ["[cut]", "[guessed]"];
+const MARKS: [&str; 2] = [Frame::CUT, Frame::GUESSED];
 
 impl<'a> Export<'a> {
     pub(crate) fn title(&self) -> String {

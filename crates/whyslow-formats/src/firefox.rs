@@ -82,7 +82,10 @@ impl Tables<'_> {
     }
 }
 
-fn add(profile: &Value, sketch: &mut Sketch) -> Result<(), String> {
+/// Each process counts time from its own start. `origin` is that of the first.
+fn add(profile: &Value, origin: Option<f64>, sketch: &mut Sketch) -> Result<(), String> {
+    let start = profile["meta"]["startTime"].as_f64();
+    let delay = start.zip(origin).map_or(0.0, |(start, origin)| start - origin);
     let (shared, interval) = (
         Tables { profile, owner: &profile["shared"] }.stacks(sketch)?,
         profile["meta"]["interval"].as_f64().unwrap_or(1.0),
@@ -108,16 +111,16 @@ fn add(profile: &Value, sketch: &mut Sketch) -> Result<(), String> {
                 .and_then(|stack| if own.is_empty() { &shared } else { &own }.get(stack).copied());
             let (stack, weight) =
                 (stack.unwrap_or_else(|| sketch.stack([])), cell(samples, "weight", row).as_f64().unwrap_or(1.0));
-            sketch.sample(event, thread, (now * 1e6) as u64, stack, (weight * scale).round() as u64);
+            sketch.sample(event, thread, ((delay + now) * 1e6) as u64, stack, (weight * scale).round() as u64);
         }
     }
-    profile["processes"].as_array().into_iter().flatten().try_for_each(|process| add(process, sketch))
+    profile["processes"].as_array().into_iter().flatten().try_for_each(|process| add(process, origin.or(start), sketch))
 }
 
 pub(crate) fn read(file: Value, mut sketch: Sketch) -> Outcome {
     let profile = if file["threads"].is_array() { &file } else { &file["profile"] };
     profile["threads"].as_array().ok_or("it has no `threads`")?;
-    add(profile, &mut sketch)?;
+    add(profile, None, &mut sketch)?;
     sketch.meta.command = Vec::from_iter(profile["meta"]["product"].as_str().map(String::from));
     sketch.note("Markers are left out. Firefox samples waiting threads too, so its times may not all be CPU time.");
     sketch.finish()

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use whyslow_profile::{Names, StackId, Unit};
 
-use crate::sketch::{Outcome, Sketch, is_unfinished, lines};
+use crate::sketch::{Outcome, Sketch, content, is_unfinished};
 
 /// The stacks can have this many lines of title above them.
 const TITLE_LINES: usize = 8;
@@ -13,10 +13,6 @@ const TITLE_LINES: usize = 8;
 fn split(line: &str) -> Option<(&str, u64)> {
     let (stack, count) = line.trim().rsplit_once([' ', '\t'])?;
     Some((stack.trim_end(), count.strip_suffix(".0").unwrap_or(count).parse().ok()?))
-}
-
-fn content(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    lines(text).filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'))
 }
 
 pub(crate) fn is_one(text: &str) -> bool {

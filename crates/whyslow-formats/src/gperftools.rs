@@ -23,7 +23,7 @@ pub(crate) fn is_one(bytes: &[u8]) -> bool {
 fn mapping(line: &str) -> Option<(u64, (u64, u64, &str))> {
     let (mut words, number) = (line.split_whitespace(), |text| u64::from_str_radix(text, 16).ok());
     let ((start, end), offset, path) = (words.next()?.split_once('-')?, words.nth(1)?, words.nth(2)?);
-    Some((number(start)?, (number(end)?, number(offset)?, path)))
+    Some((number(start)?, (number(end)?, number(offset)?, line[line.find(path)?..].trim_end())))
 }
 
 pub(crate) fn read(bytes: &[u8]) -> Outcome {
@@ -63,4 +63,13 @@ pub(crate) fn read(bytes: &[u8]) -> Outcome {
         sketch.cut_short(format_args!("byte {}", bytes.len()));
     }
     sketch.finish_timeless("times or threads")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_path_keeps_its_spaces() {
+        let line = "1000-2000 r-xp 00000040 08:01 77     /my app/bin\r";
+        assert_eq!(super::mapping(line), Some((0x1000, (0x2000, 0x40, "/my app/bin"))));
+    }
 }

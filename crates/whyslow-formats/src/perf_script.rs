@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use whyslow_profile::{EventId, FrameId, Nanos, StackEnd, ThreadId, Unit};
 
-use crate::sketch::{Outcome, Sketch, is_unfinished, lines};
+use crate::sketch::{Outcome, Sketch, content, is_unfinished};
 
 static SAMPLE: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"^ *(\S.*?) +(-?\d+)(?:/(-?\d+))? +(?:\[\d+\] +)?(?:[A-Z]+ +)?(?:(\d+)\.(\d+): +)?(?:(\d+) +)?(\S+):(?: +(.*))?$";
@@ -22,10 +22,6 @@ fn frame(line: &str) -> Option<(&str, &str)> {
         function.rsplit_once("+0x").map_or(function, |(name, _)| name),
         if module == "inlined" { "" } else { module },
     ))
-}
-
-fn content(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    lines(text).filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'))
 }
 
 pub(crate) fn is_one(text: &str) -> bool {

@@ -27,6 +27,14 @@ pub(crate) fn unit(name: &str) -> (Unit, f64) {
     }
 }
 
+/// The numbered lines that are neither blank nor comments.
+pub(crate) fn content(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    lines(text).filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'))
+}
+
+/// Threads that a file only names get numbers from here on, which no real thread has.
+pub(crate) const FIRST_MADE_UP: usize = 1 << 24;
+
 /// A text's lines with their numbers, however they end.
 pub(crate) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> + Clone {
     (1..).zip(text.lines().flat_map(|line| line.split('\r')))
@@ -144,8 +152,8 @@ impl Sketch {
     /// The stack in which `caller`, or nothing, calls `frame`. Our own exports start with a mark if they are not whole.
     pub(crate) fn call(&mut self, caller: Option<StackId>, frame: FrameId) -> StackId {
         match (caller, self.builder.frame_at(frame)) {
-            (None, Frame::Named(it)) if it.function == "[cut]" => StackEnd::Cut.root(),
-            (None, Frame::Named(it)) if it.function == "[guessed]" => StackEnd::Guessed.root(),
+            (None, Frame::Named(it)) if it.function == Frame::CUT => StackEnd::Cut.root(),
+            (None, Frame::Named(it)) if it.function == Frame::GUESSED => StackEnd::Guessed.root(),
             _ => self.builder.call(caller.unwrap_or(StackEnd::Complete.root()), frame),
         }
     }
@@ -233,6 +241,7 @@ impl Sketch {
             (times().map(|it| it.start).min().unwrap_or(0), times().map(|it| it.end).max().unwrap_or(0));
         self.samples.into_iter().for_each(|it| self.builder.sample(Sample { time: it.time - first, ..it }));
         self.heap.into_iter().for_each(|it| self.builder.heap_entry(HeapEntry { time: it.time - first, ..it }));
+        self.collections.sort_by_key(|it| it.pause.start);
         for mut collection in self.collections {
             collection.pause.start -= first;
             self.builder.collection(collection);
@@ -246,7 +255,7 @@ impl Sketch {
             self.meta.events.push(Event { name: "samples".into(), ..Event::default() });
         }
         let progress = Progress {
-            duration: self.duration.clamp(last - first + 1, Nanos::MAX / 2 + 1),
+            duration: self.duration.max(last - first + 1).min(Nanos::MAX / 2 + 1),
             is_final: true,
             ..Progress::default()
         };

@@ -10,6 +10,7 @@ mod record;
 mod ring;
 mod sample;
 mod spec;
+mod sysfs;
 
 pub use code::{Code, Detail, Sampled};
 pub use event::{Event, EventId, Target};
@@ -19,3 +20,4 @@ pub use record::{Body, FileKey, Layout, Malformed, Mapping, Record, Task};
 pub use ring::Ring;
 pub use sample::{Branch, Extras, Sample};
 pub use spec::{Counter, Spec, Stacks, Start};
+pub use sysfs::{cpu_list, is_core_pmu};

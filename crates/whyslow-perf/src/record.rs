@@ -84,7 +84,7 @@ pub struct Record {
 }
 
 /// Which optional fields an event's records have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
     /// Its `sample_type`.
     pub fields: u64,
@@ -230,7 +230,8 @@ impl Layout {
                 (running, if misc & sys::PERF_RECORD_MISC_SWITCH_OUT != 0 { out } else { Body::SwitchIn })
             }
             sys::PERF_RECORD_LOST => (running, Body::Lost(body.words(2)?.last().unwrap_or(0))),
-            sys::PERF_RECORD_LOST_SAMPLES => (running, Body::Lost(body.u64()?)),
+            // With this bit, a filter dropped them on purpose.
+            sys::PERF_RECORD_LOST_SAMPLES if misc & 1 << 15 == 0 => (running, Body::Lost(body.u64()?)),
             sys::PERF_RECORD_UNTHROTTLE => (running, Body::Unthrottled),
             _ => (running, Body::Other),
         };

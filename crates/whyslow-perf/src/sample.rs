@@ -31,6 +31,8 @@ pub struct Extras {
     pub user_calls: Vec<u64>,
     /// The last branches, newest first.
     pub branches: Vec<Branch>,
+    /// Whether only some kinds were recorded, so that others may have been taken between them.
+    pub skips_branches: bool,
     /// The address of the data.
     pub address: Option<u64>,
     /// The latency of the access.
@@ -77,9 +79,12 @@ impl Layout {
     }
 
     fn chain(fields: &mut Fields<'_>, sample: &mut Sample) -> Result<(), Malformed> {
+        /// `PERF_CONTEXT_USER_DEFERRED`. What follows it is no address.
+        const DEFERRED: u64 = -640i64 as u64;
         let (count, mut is_user) = (fields.u64()?, !sample.in_kernel);
         for entry in fields.words(count)? {
             match entry {
+                DEFERRED => break,
                 sys::PERF_CONTEXT_MAX.. => is_user = entry == sys::PERF_CONTEXT_USER,
                 _ if is_user => sample.extras.user_calls.push(entry),
                 _ => sample.kernel_stack.push(entry),
@@ -94,6 +99,21 @@ impl Layout {
         let words = Vec::from_iter(fields.words(count.saturating_mul(3))?);
         fields.bytes(8 * count * has(sys::PERF_SAMPLE_BRANCH_COUNTERS))?;
         Ok(words.as_chunks().0.iter().copied().map(branch).collect())
+    }
+
+    fn add_branches(&self, branches: Vec<Branch>, Sample { address, in_kernel, extras, .. }: &mut Sample) {
+        let has = |flag: u32| self.branches & u64::from(flag) != 0;
+        if !has(sys::PERF_SAMPLE_BRANCH_CALL_STACK) {
+            // Old files do not say which kinds they have.
+            (extras.branches, extras.skips_branches) =
+                (branches, self.branches != 0 && !has(sys::PERF_SAMPLE_BRANCH_ANY));
+        } else if extras.user_calls.len() <= 1 {
+            // These are the calls that have not returned. A return address is past the start of its call.
+            let innermost = extras.user_calls.pop().or((!*in_kernel).then_some(*address));
+            extras
+                .user_calls
+                .extend(innermost.into_iter().chain(branches.iter().map(|call| call.from.wrapping_add(1))));
+        }
     }
 
     fn user_state(&self, fields: &mut Fields<'_>, sample: &mut Sample) -> Result<(), Malformed> {
@@ -112,7 +132,8 @@ impl Layout {
 
     pub(crate) fn sample(&self, mut fields: Fields<'_>, misc: u32) -> Result<Record, Malformed> {
         let fields = &mut fields;
-        let in_kernel = misc & sys::PERF_RECORD_MISC_CPUMODE_MASK == sys::PERF_RECORD_MISC_KERNEL;
+        // A guest of a virtual machine runs inside its host thread's system call.
+        let in_kernel = !matches!(misc & sys::PERF_RECORD_MISC_CPUMODE_MASK, 0 | sys::PERF_RECORD_MISC_USER);
         let (identifier, address) =
             (self.word(fields, sys::PERF_SAMPLE_IDENTIFIER)?, self.word(fields, sys::PERF_SAMPLE_IP)?);
         let task = if self.has(sys::PERF_SAMPLE_TID) { fields.task()? } else { Task::default() };
@@ -130,12 +151,30 @@ impl Layout {
             fields.bytes(length.into())?;
         }
         if self.has(sys::PERF_SAMPLE_BRANCH_STACK) {
-            sample.extras.branches = self.branch_stack(fields)?;
+            self.add_branches(self.branch_stack(fields)?, &mut sample);
         }
         self.user_state(fields, &mut sample)?;
         sample.extras.weight =
             self.word(fields, sys::PERF_SAMPLE_WEIGHT | sys::PERF_SAMPLE_WEIGHT_STRUCT)?.map(|it| it as u32);
         sample.extras.source = self.word(fields, sys::PERF_SAMPLE_DATA_SRC)?;
         Ok(Record { time: time.unwrap_or(0), task, body: Body::Sample(Box::new(sample)) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn branch_records_are_a_trail_a_selection_or_a_call_stack() {
+        let read = |kinds: u32| {
+            let (mut sample, layout) =
+                (Sample { address: 7, ..Sample::default() }, Layout { branches: kinds.into(), ..Layout::default() });
+            layout.add_branches(vec![branch([20, 5, 0]), branch([40, 15, 0])], &mut sample);
+            (sample.extras.branches.len(), sample.extras.skips_branches, sample.extras.user_calls)
+        };
+        assert_eq!(read(sys::PERF_SAMPLE_BRANCH_ANY), (2, false, vec![]));
+        assert_eq!(read(sys::PERF_SAMPLE_BRANCH_ANY_CALL), (2, true, vec![]));
+        assert_eq!(read(sys::PERF_SAMPLE_BRANCH_CALL_STACK), (0, false, vec![7, 21, 41]));
     }
 }

@@ -79,6 +79,12 @@ pub struct NamedFrame {
 impl Frame {
     /// Stands for kernel code whose own frames were withheld.
     pub const KERNEL: &str = "[kernel]";
+    /// Code that is in no known mapping.
+    pub const UNKNOWN: &str = "[unknown]";
+    /// What is shown above a stack that was cut short.
+    pub const CUT: &str = "[cut]";
+    /// And above one that was guessed.
+    pub const GUESSED: &str = "[guessed]";
     /// Ends the name of a stand-in for CPU time that was measured, but that no sample fell into.
     pub const UNSAMPLED: &str = ": too short to sample]";
 

@@ -127,8 +127,8 @@ impl<'a> Names<'a> {
                 && matches!(self.profile.frames[frame], Frame::Named(_))
         };
         match stacks.end(stack) {
-            StackEnd::Cut if !stacks.split(stack).is_some_and(is_stand_in) => Some("[cut]"),
-            StackEnd::Guessed => Some("[guessed]"),
+            StackEnd::Cut if !stacks.split(stack).is_some_and(is_stand_in) => Some(Frame::CUT),
+            StackEnd::Guessed => Some(Frame::GUESSED),
             _ => None,
         }
     }

@@ -292,6 +292,16 @@ impl Profile {
         Ok(())
     }
 
+    /// Whether a thread is the one that its process started with.
+    pub fn is_first(&self, thread: ThreadId) -> bool {
+        self.threads[thread].tid == self.processes[self.threads[thread].process].pid
+    }
+
+    /// The cores that the target could use.
+    pub fn usable_cores(&self) -> Option<f64> {
+        self.progress.usable_cores.or(self.meta.machine.usable_cores)
+    }
+
     /// The text of a source line, if it was saved.
     pub fn source_line(&self, file: &str, line: u32) -> Option<&str> {
         self.source.get(file)?.get(&line).map(String::as_str)

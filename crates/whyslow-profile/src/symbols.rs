@@ -99,6 +99,12 @@ pub struct Symbols {
 }
 
 impl Symbols {
+    /// The saved code that holds `address`.
+    pub fn code_at(&self, address: u64) -> Option<&Code> {
+        let code = self.code[..self.code.partition_point(|code| code.start <= address)].last()?;
+        (address - code.start < code.bytes.len() as u64).then_some(code)
+    }
+
     /// The innermost location of `address`.
     pub fn locate(&self, address: u64) -> Option<LocationId> {
         let range = self.ranges[..self.ranges.partition_point(|range| range.start <= address)].last()?;

@@ -158,9 +158,8 @@ pub fn ptrace_others() -> Result<(), Obstacle> {
 
 /// The CPU's own counters.
 pub fn hardware_counters() -> Result<(), Obstacle> {
-    let is_core = |name: &str| name.starts_with("cpu") || name.starts_with("armv");
     let mut sources = fs::read_dir("/sys/bus/event_source/devices").into_iter().flatten().flatten();
-    if sources.any(|source| is_core(&source.file_name().to_string_lossy())) {
+    if sources.any(|source| whyslow_perf::is_core_pmu(&source.path())) {
         return Ok(());
     }
     Err(Obstacle::new("the kernel sees none, as in most VMs", "nothing needs them: sampling uses the timer"))

@@ -1,5 +1,6 @@
 //! The one clock that the kernel's records and our own observations share.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::time::ClockId;
@@ -20,6 +21,16 @@ fn read(clock: ClockId) -> u64 {
 /// `CLOCK_MONOTONIC`, in nanoseconds.
 pub(crate) fn now() -> u64 {
     read(ClockId::CLOCK_MONOTONIC)
+}
+
+/// A time of the kernel's records, which knows no time namespace, as one of [`now`].
+pub(crate) fn from_kernel(time: u64) -> u64 {
+    static OFFSET: LazyLock<Option<i64>> = LazyLock::new(|| {
+        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
+        let mut numbers = offsets.split_once("monotonic")?.1.split_whitespace().map(|it| it.parse::<i64>().ok());
+        numbers.next()??.checked_mul(SECOND as i64)?.checked_add(numbers.next()??)
+    });
+    time.saturating_add_signed(OFFSET.unwrap_or(0))
 }
 
 /// A time of [`now`], in nanoseconds since 1970.

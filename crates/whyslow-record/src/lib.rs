@@ -8,6 +8,7 @@ mod blocked;
 mod calls;
 pub mod capabilities;
 mod clock;
+mod collector;
 mod error;
 mod heap;
 mod launch;

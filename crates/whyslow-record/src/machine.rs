@@ -7,6 +7,7 @@ use std::path::Path;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 use procfs::process::Process;
+use whyslow_perf::cpu_list;
 use whyslow_profile::{Cache, Machine};
 
 fn read(path: impl AsRef<Path>) -> Option<String> {
@@ -14,15 +15,6 @@ fn read(path: impl AsRef<Path>) -> Option<String> {
 }
 
 /// The numbers in a list such as `0-3,8`.
-fn cpu_list(list: &str) -> Option<Vec<u16>> {
-    let mut cpus = Vec::new();
-    for range in list.split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        cpus.extend(first.parse::<u16>().ok()?..=last.parse().ok()?);
-    }
-    Some(cpus)
-}
-
 fn allowed_cpus(pid: u32) -> Option<Vec<u16>> {
     let set = sched_getaffinity(Pid::from_raw(pid as i32)).ok()?;
     Some((0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).map(|cpu| cpu as u16).collect())

@@ -39,14 +39,21 @@ impl Runtimes {
         Some(Observation { time, task, what: What::Runtime(Box::new(News::Duty(duty))) })
     }
 
+    fn ask(&mut self, pid: u32, now: u64, out: &mut Vec<Observation>) {
+        let mut told = Vec::new();
+        self.due.insert(pid, self.all.poll(pid, now, &mut told));
+        self.pass_on(pid, told, u64::MAX, out);
+    }
+
     fn mapped(&mut self, pid: u32, mappings: &[whyslow_perf::Mapping], time: u64, out: &mut Vec<Observation>) {
         out.extend(mappings.iter().filter_map(crate::unported::about_runtime).map(crate::sampler::note));
         let mut told = Vec::new();
         let is_found = mappings.iter().filter(|mapping| self.all.mapped(pid, mapping, time, &mut told)).count() > 0;
         self.pass_on(pid, told, time, out);
         if is_found {
-            self.due.insert(pid, Due { next: 0, ..Due::NEVER });
+            // A thread that is already asleep is explained only once, so the runtime must be ready for that.
             let now = clock::now();
+            self.ask(pid, now, out);
             out.extend(
                 proc::threads(pid).into_iter().filter_map(|task| self.named(task, &Status::read(task.tid)?.name, now)),
             );
@@ -87,6 +94,12 @@ impl Runtimes {
 
     /// Takes note of the observations from `first` on, and has the runtimes explain the waits among them.
     pub(crate) fn follow(&mut self, first: usize, batch: &mut Vec<Observation>) {
+        for Observation { task, what, .. } in &batch[first..] {
+            if let &What::InnerTid(inner) = what {
+                self.inner_tids.insert(task.tid, inner);
+                self.outer_tids.insert((task.pid, inner), task.tid);
+            }
+        }
         let mut out = Vec::new();
         for Observation { time, task, what } in &mut batch[first..] {
             self.show(*task, what, time);
@@ -97,10 +110,6 @@ impl Runtimes {
                     self.mapped(task.pid, self.all.inheritance(parent.pid).as_slice(), *time, &mut out);
                 }
                 What::Name(name) | What::Found { name, .. } => out.extend(self.named(*task, name, *time)),
-                What::InnerTid(inner) => {
-                    self.inner_tids.insert(task.tid, *inner);
-                    self.outer_tids.insert((task.pid, *inner), task.tid);
-                }
                 What::Exec(_) => self.finish(task.pid, *time, &mut out),
                 What::Exit => {
                     if task.tid == task.pid {
@@ -120,9 +129,7 @@ impl Runtimes {
         let now = clock::now();
         let is_due = |(_, due): &(&u32, &Due)| due.next <= now + clock::MILLISECOND || due.next == u64::MAX;
         for pid in Vec::from_iter(self.due.iter().filter(is_due).map(|(&pid, _)| pid)) {
-            let mut told = Vec::new();
-            self.due.insert(pid, self.all.poll(pid, now, &mut told));
-            self.pass_on(pid, told, u64::MAX, out);
+            self.ask(pid, now, out);
         }
         self.due.values().fold(Due::NEVER, |a, b| Due {
             next: a.next.min(b.next),

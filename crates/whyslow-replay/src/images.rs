@@ -10,7 +10,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use procfs::process::{MMapPath, Process};
+use procfs::FromBufRead;
+use procfs::process::{MMapPath, MemoryMaps};
 use rustc_hash::FxHashMap;
 use whyslow_binary::Image;
 use whyslow_binary::unwind::UnwindTable;
@@ -23,10 +24,11 @@ const DELETED: &[u8] = b" (deleted)";
 
 /// Our own vDSO, which is the one that every 64-bit process on this kernel has.
 pub(crate) fn vdso() -> Option<Image> {
-    let us = Process::myself().ok()?;
-    let (start, end) = us.maps().ok()?.into_iter().find(|map| map.pathname == MMapPath::Vdso)?.address;
+    let maps =
+        MemoryMaps::from_buf_read(String::from_utf8_lossy(&fs::read("/proc/self/maps").ok()?).as_bytes()).ok()?;
+    let (start, end) = maps.into_iter().find(|map| map.pathname == MMapPath::Vdso)?.address;
     let mut bytes = vec![0; (end - start) as usize];
-    us.mem().ok()?.read_exact_at(&mut bytes, start).ok()?;
+    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
     Image::vdso(bytes).ok()
 }
 
@@ -48,6 +50,13 @@ pub struct Provenance {
 }
 
 impl Provenance {
+    /// The kernel's names here fit only if it is the same `release`, and `symbol` is at the same address.
+    pub fn check_kernel(&mut self, release: &str, symbol: &str, address: u64) {
+        let (read, start) = (|path| fs::read_to_string(path).unwrap_or_default(), format!("{address:016x} "));
+        let is_there = || read("/proc/kallsyms").lines().any(|line| line.starts_with(&start) && line.ends_with(symbol));
+        self.is_this_boot = address != 0 && read("/proc/sys/kernel/osrelease").trim() == release && is_there();
+    }
+
     fn open(&self, path: &[u8], key: &FileKey) -> Option<Image> {
         if path == b"[vdso]" {
             return vdso()
@@ -106,6 +115,7 @@ impl Images {
     pub(crate) fn close_unused(&mut self, needed: impl Fn(ModuleId) -> bool) {
         self.tables.retain(|&module, table| Rc::strong_count(table) > 1 || needed(module));
         self.by_key.retain(|_, module| self.tables.contains_key(module));
+        self.roots.retain(|_, root| self.tables.values().any(|table| table.image().root() == held(root)));
     }
 
     /// The region for a mapping that process `pid` had at `time`, in nanoseconds since 1970.

@@ -139,7 +139,7 @@ impl Walker {
             return builder.stack(StackEnd::Complete, [frame]);
         }
         if self.frames.is_empty() && !capture.in_kernel {
-            self.frames.push(builder.frame(Frame::named("[unknown]", None)));
+            self.frames.push(builder.frame(Frame::named(Frame::UNKNOWN, None)));
         }
         builder.stack(end, self.frames.iter().rev().copied())
     }
@@ -185,7 +185,7 @@ impl Walker {
                 .map(|&(region, address)| frame(builder, region, address)),
         );
         if self.frames.is_empty() {
-            self.frames.push(builder.frame(Frame::named("[unknown]", None)));
+            self.frames.push(builder.frame(Frame::named(Frame::UNKNOWN, None)));
         }
         // The dynamic linker's first frame has no unwind table, which only this side can recognise.
         let starts_program = regions.last().is_some_and(|&(region, address)| {
@@ -201,7 +201,7 @@ impl Walker {
         self.frames.clear();
         self.frames.extend(places.map_while(|address| Some(frame(builder, space.region(address)?, address))));
         if self.frames.is_empty() {
-            self.frames.push(builder.frame(Frame::named("[unknown]", None)));
+            self.frames.push(builder.frame(Frame::named(Frame::UNKNOWN, None)));
         }
         builder.stack(
             if self.frames.len() > 1 { StackEnd::Guessed } else { StackEnd::Cut },
@@ -217,7 +217,7 @@ impl Walker {
                 let module = *self.kernel.get_or_insert_with(|| builder.module(images::kernel()));
                 builder.frame(Frame::Code { module, address })
             }
-            None => builder.frame(Frame::named("[unknown]", None)),
+            None => builder.frame(Frame::named(Frame::UNKNOWN, None)),
         }
     }
 

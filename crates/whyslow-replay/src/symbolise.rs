@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::{fs, thread};
@@ -100,6 +101,13 @@ fn run_one(Job { module, origin, wanted }: Job, with_source: bool) -> (ModuleId,
     (module, [Chunk::Symbols(module, Box::new(symbols))].into_iter().chain(source).collect())
 }
 
+/// Damaged debug information can make a parser panic. That must not cost the other modules their names.
+fn try_one(job: Job, with_source: bool) -> (ModuleId, Vec<Chunk>) {
+    let module = job.module;
+    let note = || Chunk::Note("The symbols of one module could not be read: its functions have no names.".into());
+    catch_unwind(AssertUnwindSafe(|| run_one(job, with_source))).unwrap_or_else(|_| (module, vec![note()]))
+}
+
 pub(crate) fn run(mut jobs: Vec<Job>, with_source: bool) -> Vec<Chunk> {
     // Workers take from the end, so the largest jobs start first.
     jobs.sort_by_key(|job| job.wanted.addresses.len());
@@ -107,7 +115,7 @@ pub(crate) fn run(mut jobs: Vec<Job>, with_source: bool) -> Vec<Chunk> {
     let jobs = Mutex::new(jobs);
     let work = || {
         let next = || jobs.lock().ok()?.pop();
-        std::iter::from_fn(next).map(|job| run_one(job, with_source)).collect::<Vec<_>>()
+        std::iter::from_fn(next).map(|job| try_one(job, with_source)).collect::<Vec<_>>()
     };
     let done: BTreeMap<ModuleId, Vec<Chunk>> = thread::scope(|scope| {
         let spawn = |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok();

@@ -56,10 +56,10 @@ impl<T> Programs<T> {
         }
         let key = (mapping.path.clone(), mapping.key.clone());
         if !self.known.contains_key(&key) {
-            let path = mapping.path.strip_suffix(b" (deleted)");
-            let source =
-                if path.is_some() { format!("/proc/{pid}/exe").into() } else { remote::seen_by(pid, &mapping.path) };
-            let image = Arc::new(Image::open(&source, "/".as_ref(), path.unwrap_or(&mapping.path)).ok()?);
+            let Some(image) = remote::mapped_image(pid, mapping).map(Arc::new) else {
+                let is_replaced = name.ends_with(" (deleted)") && self.library.is_some_and(|it| name.starts_with(it));
+                return is_replaced.then(|| Err("its library has been replaced since it started. Restart it".into()));
+            };
             let verdict = (self.study)(&image).map(|facts| Ok(Arc::new(Program { image, facts: facts? })));
             if self.known.len() == MOST_FILES {
                 self.known.clear();

@@ -7,9 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use procfs::process::Process;
-
-use whyslow_binary::Bytes;
+use procfs::FromBufRead;
+use procfs::process::{Process, Status};
+use whyslow_binary::{Bytes, Image};
+use whyslow_perf::{FileKey, Mapping};
 
 /// No table of a runtime is longer, so a longer read comes from a stale pointer.
 const LONGEST_READ: u64 = 16 << 20;
@@ -24,6 +25,26 @@ pub(crate) fn seen_by(pid: u32, path: &[u8]) -> PathBuf {
     Path::new(&format!("/proc/{pid}/{base}")).join(path.strip_prefix("/").unwrap_or(path))
 }
 
+/// The file behind a mapping, even in a chroot. A deleted library can be reached only with privilege.
+pub fn mapped_image(pid: u32, mapping: &Mapping) -> Option<Image> {
+    let std::ops::Range { start, end } = mapping.addresses;
+    let (own_view, path) =
+        (seen_by(pid, &mapping.path), mapping.path.strip_suffix(b" (deleted)").unwrap_or(&mapping.path));
+    let links = [format!("/proc/{pid}/exe"), format!("/proc/{pid}/map_files/{start:x}-{end:x}")].map(PathBuf::from);
+    [own_view.clone(), OsStr::from_bytes(path).into()].into_iter().chain(links).find_map(|source| {
+        Image::open(&source, "/".as_ref(), path).ok().filter(|image| match &mapping.key {
+            FileKey::BuildId(id) => image.module().build_id == *id,
+            // Overlay file systems can report the inode of the layer below.
+            FileKey::Inode(inode) => source == own_view || image.inode() == Some(*inode),
+        })
+    })
+}
+
+/// One of a process's files in `/proc`. Its names and paths need not be UTF-8.
+pub(crate) fn parsed<T: FromBufRead>(pid: u32, name: &str) -> Option<T> {
+    T::from_buf_read(String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{name}")).ok()?).as_bytes()).ok()
+}
+
 /// Why a process's memory could not be opened, and the remedy. None if the process has simply gone.
 pub(crate) fn refusal(error: &io::Error) -> Option<String> {
     let remedy = "Launch it with whyslow, or: sudo sysctl kernel.yama.ptrace_scope=0";
@@ -32,8 +53,7 @@ pub(crate) fn refusal(error: &io::Error) -> Option<String> {
 
 /// The pid that a process has in its own namespace.
 pub(crate) fn inner_pid(pid: u32) -> u32 {
-    let status = Process::new(pid as i32).and_then(|process| process.status());
-    status.ok().and_then(|status| status.nspid?.pop()).map_or(pid, |inner| inner as u32)
+    parsed(pid, "status").and_then(|mut status: Status| status.nspid.as_mut()?.pop()).map_or(pid, |inner| inner as u32)
 }
 
 /// When a process started, or up to a second earlier.

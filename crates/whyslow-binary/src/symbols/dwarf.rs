@@ -118,6 +118,13 @@ impl<'a> DebugInfo<'a> {
         None
     }
 
+    /// Whether a function covers `address` only because the linker dropped it, and left its entry at address 0 or 1.
+    fn is_discarded(&self, address: u64, function: UnitOffset) -> Option<bool> {
+        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
+        let mut ranges = unit.die_ranges(&unit.entry(function).ok()?).ok()?;
+        Some(std::iter::from_fn(|| ranges.next().ok()?).any(|range| range.begin <= 1 && address < range.end))
+    }
+
     /// The functions at `address`, innermost first. Empty where the DWARF does not cover it.
     pub(super) fn frames(&self, address: u64) -> Vec<DebugFrame<'_>> {
         let mut lookup = self.context.find_frames(address);
@@ -130,7 +137,12 @@ impl<'a> DebugInfo<'a> {
             }
         };
         let Ok(mut found) = found else { return Vec::new() };
-        std::iter::from_fn(|| found.next().ok()?)
+        let found = Vec::from_iter(std::iter::from_fn(|| found.next().ok()?));
+        if found.last().and_then(|outermost| self.is_discarded(address, outermost.dw_die_offset?)) == Some(true) {
+            return Vec::new();
+        }
+        found
+            .into_iter()
             .map(|frame| DebugFrame {
                 instance: frame
                     .function

@@ -36,9 +36,7 @@ pub fn read_source(image: &Image, symbols: &Symbols) -> Vec<SourceFile> {
 pub fn excerpts(symbols: &Symbols, open: impl Fn(&Path) -> Option<File>) -> Vec<SourceFile> {
     let mut wanted: BTreeMap<FileId, BTreeSet<u32>> = BTreeMap::new();
     for range in &symbols.ranges {
-        let code = symbols.code[..symbols.code.partition_point(|code| code.start <= range.start)].last();
-        let is_hot = code.is_some_and(|code| range.start - code.start < code.bytes.len() as u64);
-        let context = if is_hot { CONTEXT_LINES } else { 0 };
+        let context = if symbols.code_at(range.start).is_some() { CONTEXT_LINES } else { 0 };
         for (file, line) in symbols.inline_chain(range.location).filter_map(|location| location.file.zip(location.line))
         {
             wanted.entry(file).or_default().extend(line.saturating_sub(context)..=line.saturating_add(context));

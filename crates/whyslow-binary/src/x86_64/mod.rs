@@ -17,6 +17,8 @@ pub use costs::core;
 pub use decode::{instructions, texts};
 pub(crate) use patch::{JUMP_BYTES, each_branch, reads_return_address, table_targets};
 pub use probe::{Outline, Probe, Probes};
-pub use registers::{FP, PC, PERF_REGISTERS, PRESERVED, REGISTERS, SP, from_perf, is_back_from_system_call};
+pub use registers::{
+    FP, PC, PERF_REGISTERS, PRESERVED, REGISTERS, SP, SYSTEM_CALL, from_perf, is_back_from_system_call,
+};
 pub use signal::stack_behind_handler;
 pub(crate) use signal::{interrupted_registers, is_signal_return};

@@ -66,9 +66,7 @@ impl<'a> Graph<'a> {
     }
 
     pub(super) fn spend(&mut self, function: usize, place: Place<'a>, costs: &[u64]) {
-        let sums = self.0[function].costs.entry(place).or_default();
-        sums.resize(sums.len().max(costs.len()), 0);
-        sums.iter_mut().zip(costs).for_each(|(sum, cost)| *sum = sum.saturating_add(*cost));
+        super::add(self.0[function].costs.entry(place).or_default(), costs);
     }
 
     pub(super) fn call(&mut self, caller: usize, place: Place<'a>, callee: usize, cost: u64) {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use whyslow_profile::Unit;
 pub use write::write;
 
-use crate::sketch::{self, Outcome, Sketch, is_unfinished, lines};
+use crate::sketch::{self, Outcome, Sketch, content, is_unfinished, lines};
 
 pub(crate) fn is_one(text: &str) -> bool {
     lines(text).take(64).any(|(_, line)| line.starts_with("events:") || line.starts_with("# callgrind format"))
@@ -106,6 +106,7 @@ impl<'a> Reader<'a> {
             "cob" => self.called_object = Some(self.names.expand(b'o', value)?),
             "cfi" | "cfl" => self.called_file = Some(self.names.expand(b'l', value)?),
             "jfi" => drop(self.names.expand(b'l', value)?),
+            "jfn" => drop(self.names.expand(b'n', value)?),
             "cfn" => {
                 let (object, file) = (
                     self.called_object.take().unwrap_or(self.object),
@@ -122,7 +123,7 @@ impl<'a> Reader<'a> {
 
 pub(crate) fn read(text: &str) -> Outcome {
     let (mut sketch, mut reader) = (Sketch::default(), Reader { positions: vec![true], ..Reader::default() });
-    for (number, whole) in lines(text).filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#')) {
+    for (number, whole) in content(text) {
         match reader.read(whole.trim()) {
             None if is_unfinished(text, whole) => sketch.cut_short(format_args!("line {number}")),
             None if !reader.events.is_empty() => {

@@ -10,7 +10,7 @@ use whyslow_profile::{FrameId, Nanos, StackId, ThreadId, Unit};
 pub use write::write;
 
 use crate::cpuprofile::CpuProfile;
-use crate::sketch::{Outcome, Sketch};
+use crate::sketch::{FIRST_MADE_UP, Outcome, Sketch};
 
 /// The category of what our own exports show beside the stacks.
 const BESIDE: &str = "whyslow.timeline";
@@ -94,7 +94,9 @@ pub(crate) fn read_events(mut events: Vec<Event>, mut sketch: Sketch) -> Outcome
         events.iter().filter(|event| event.ph != "M").map(|event| nanos(event.ts + event.dur)).max().unwrap_or(0);
     let mut names = indexmap::IndexSet::new();
     let mut number = |id: &Value| {
-        id.as_u64().or_else(|| id.as_str()?.parse().ok()).unwrap_or_else(|| names.insert_full(id.to_string()).0 as u64)
+        id.as_u64()
+            .or_else(|| id.as_str()?.parse().ok())
+            .unwrap_or_else(|| (FIRST_MADE_UP + names.insert_full(id.to_string()).0) as u64)
     };
     let mut threads: BTreeMap<ThreadId, (Vec<Slice>, Vec<usize>)> = BTreeMap::new();
     let mut profiles: BTreeMap<(u32, String), (ThreadId, CpuProfile)> = BTreeMap::new();

@@ -10,9 +10,6 @@ use whyslow_profile::{Nanos, Unit};
 use super::BESIDE;
 use crate::{Entry, Export};
 
-/// No thread has a tid this high, so the extra tracks can.
-const FIRST_TRACK: usize = 1 << 24;
-
 fn slice((pid, tid): (u32, u32), category: &str, name: &str, times: Range<Nanos>) -> Value {
     let (start, length) = (times.start as f64 / 1e3, (times.end - times.start) as f64 / 1e3);
     json!({"ph": "X", "cat": category, "name": name, "pid": pid, "tid": tid, "ts": start, "dur": length})
@@ -63,8 +60,10 @@ pub fn write(export: &Export<'_>, mut out: impl Write) -> io::Result<()> {
     }
     let mut tracks = IndexMap::new();
     for stretch in &export.stretches {
-        let (key, task) =
-            ((stretch.pid, stretch.tid, stretch.track), (stretch.pid, (FIRST_TRACK + tracks.len()) as u32));
+        let (key, task) = (
+            (stretch.pid, stretch.tid, stretch.track),
+            (stretch.pid, (crate::sketch::FIRST_MADE_UP + tracks.len()) as u32),
+        );
         if !tracks.contains_key(&key) {
             put(title(
                 task,

@@ -142,16 +142,4 @@ impl Header {
         }
         Some(())
     }
-
-    /// The kernel's names here fit only if it is the same kernel, and `symbol` is at the same address.
-    pub(super) fn check_kernel(&mut self, symbol: &str, address: u64) {
-        let read = |path| std::fs::read_to_string(path).unwrap_or_default();
-        let is_there = || {
-            read("/proc/kallsyms")
-                .lines()
-                .any(|line| line.starts_with(&format!("{address:016x} ")) && line.ends_with(symbol))
-        };
-        self.provenance.is_this_boot =
-            address != 0 && read("/proc/sys/kernel/osrelease").trim() == self.meta.machine.kernel && is_there();
-    }
 }

@@ -22,6 +22,8 @@ use crate::sketch::Outcome;
 
 pub(crate) const MAGIC: &[u8] = b"PERFILE2";
 const MOST_EVENTS: usize = 4096;
+/// The kernel's record of the user frames that a sample left for later.
+const DEFERRED_CHAIN: u32 = 22;
 /// Old files do not mark their rounds. Records wait to be put in order until they take this much.
 const MOST_WAITING: usize = 128 << 20;
 
@@ -39,9 +41,10 @@ struct Reader<'a> {
     sampled: Vec<usize>,
     /// The time of the first sample, the latest of any record, and what that was a round ago.
     first: Option<u64>,
-
     latest: u64,
     settled: u64,
+    /// The lost samples that no total has covered yet.
+    lost: u64,
     notes: Vec<&'static str>,
 }
 
@@ -90,15 +93,15 @@ impl<'a> Reader<'a> {
         let events = &self.header.events;
         let nth = self.header.event_of(bytes).ok_or("a record comes before any event")?;
         let Record { time, task, body } = events[nth].layout.decode(bytes).map_err(|error| error.to_string())?;
-        let time = time.min(i64::MAX as u64);
+        // `--off-cpu` stamps its samples with the end of time, to have them sorted last.
+        let time = if time > i64::MAX as u64 { self.latest } else { time };
         let what = match body {
             Body::Sample(sample) => self.counted(nth, *sample, time),
             Body::Map(mapping) if task.pid == u32::MAX => {
                 let symbol = String::from_utf8_lossy(&mapping.path);
-                symbol
-                    .strip_prefix("[kernel.kallsyms]")
-                    .into_iter()
-                    .for_each(|symbol| self.header.check_kernel(symbol, mapping.file_offset));
+                if let Some(symbol) = symbol.strip_prefix("[kernel.kallsyms]") {
+                    self.header.provenance.check_kernel(&self.header.meta.machine.kernel, symbol, mapping.file_offset);
+                }
                 return Ok(());
             }
             Body::Map(mapping) if !mapping.addresses.is_empty() => What::Map(Box::new(mapping)),
@@ -111,7 +114,16 @@ impl<'a> Reader<'a> {
             Body::Exit => What::Exit,
             Body::SwitchIn => What::SwitchIn(0),
             Body::SwitchOut { preempted } => What::SwitchOut { preempted },
-            Body::Lost(count) => What::LostSamples(0, count.min(u32::MAX.into())),
+            // As perf ends, it writes totals without a time. They include the losses that it has already written.
+            Body::Lost(total) if time == 0 && self.lost > 0 => {
+                let repeated = total.min(self.lost);
+                self.lost -= repeated;
+                What::LostSamples(0, (total - repeated).min(u32::MAX.into()))
+            }
+            Body::Lost(count) => {
+                self.lost = self.lost.saturating_add(if time == 0 { 0 } else { count });
+                What::LostSamples(0, count.min(u32::MAX.into()))
+            }
             _ => return Ok(()),
         };
         let observation = Observation { time, task, what };
@@ -167,6 +179,7 @@ impl<'a> Reader<'a> {
                 let settled = std::mem::replace(&mut self.settled, self.latest);
                 self.release(settled);
             }
+            DEFERRED_CHAIN => self.note("Its deferred call chains are not read: record without `defer`."),
             ..container::ATTRIBUTES => self.kernel_record(record)?,
             _ => {}
         }

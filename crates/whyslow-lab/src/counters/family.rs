@@ -6,7 +6,6 @@ use std::collections::HashMap;
 use std::io;
 
 use indexmap::IndexMap;
-use nix::unistd::{SysconfVar, sysconf};
 use whyslow_perf::{Body, Code, Counting, Group, Heirs, Lineage, Record, Tally};
 
 use super::{Plan, Reading, combine};
@@ -61,7 +60,7 @@ fn members(first: u32, history: &mut [Record]) -> IndexMap<u32, (String, usize)>
 impl Family {
     pub(super) fn open(plan: &Plan, first: u32, cpus: Vec<u16>) -> io::Result<Self> {
         let events: usize = plan.groups.iter().filter(|it| it.obstacle.is_none()).map(|it| it.codes.len()).sum();
-        let page = sysconf(SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as usize;
+        let page = procfs::page_size() as usize;
         let ring_bytes = 1 << (RINGS_BYTES / (events + 1)).min(LARGEST_RING_BYTES).max(page).ilog2();
         let lineage = Lineage::open(first, &cpus, ring_bytes)?;
         let (splits, ended, history) = Default::default();

@@ -75,7 +75,7 @@ mod tests {
     use super::*;
 
     fn plan(maker: Maker, family: u64, model: u64) -> Plan {
-        let pmus = vec![Pmu { name: "cpu".into(), source: 8, directory: "/nonexistent".into() }];
+        let pmus = vec![Pmu { name: "cpu".into(), source: 8, directory: "cpu".into() }];
         let cpu = Some(Cpu { maker, family, model, revision: 0 });
         Plan::new(&System { root: "/nonexistent".into(), cpu, pmus }, &[], true).unwrap()
     }

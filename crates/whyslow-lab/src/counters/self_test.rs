@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use memmap2::{Advice, MmapMut};
-use nix::unistd::{SysconfVar, gettid, sysconf};
+use nix::unistd::gettid;
 use serde::Serialize;
 use whyslow_perf::Start;
 
@@ -91,7 +91,7 @@ fn count(system: &System, events: &[&str], work: impl FnOnce() -> Option<()>) ->
 const PAGES: u64 = 2000;
 
 fn page_faults(system: &System) -> Count {
-    let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as usize;
+    let page = procfs::page_size() as usize;
     let mut map = MmapMut::map_anon(PAGES as usize * page).map_err(no_memory)?;
     let _ = map.advise(Advice::NoHugePage);
     count(system, &["page-faults"], || {

@@ -15,12 +15,7 @@ pub(super) fn number_in(path: &Path) -> Option<u64> {
 
 /// The CPUs in a list such as `0-3,8`, if there are any.
 pub(super) fn cpus_in(path: &Path) -> Option<Vec<u16>> {
-    let mut cpus = Vec::new();
-    for range in fs::read_to_string(path).ok()?.trim().split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        cpus.extend(first.parse::<u16>().ok()?..=last.parse().ok()?);
-    }
-    Some(cpus)
+    whyslow_perf::cpu_list(&fs::read_to_string(path).ok()?)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +45,7 @@ pub(super) struct Pmu {
 
 impl Pmu {
     pub(super) fn is_core(&self) -> bool {
-        self.name == "cpu" || self.directory.join("cpus").exists()
+        whyslow_perf::is_core_pmu(&self.directory)
     }
 
     /// The terms of an event that the kernel names.

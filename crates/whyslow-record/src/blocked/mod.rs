@@ -8,6 +8,8 @@ mod objects;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
+use std::io::Read;
+
 #[cfg(target_arch = "aarch64")]
 use aarch64 as arch;
 use whyslow_binary::unwind::{Registers, StackCopy};
@@ -32,6 +34,12 @@ fn path_at(tid: u32, address: u64) -> Option<String> {
         .filter(|path| !path.is_empty())
 }
 
+/// Such a program numbers its system calls differently.
+fn is_32_bit(tid: u32) -> bool {
+    let (file, mut start) = (std::fs::File::open(format!("/proc/{tid}/exe")), [0; 5]);
+    file.and_then(|mut file| file.read_exact(&mut start)).is_ok() && &start == b"\x7fELF\x01"
+}
+
 impl Inspector {
     /// Describes a thread that was found blocked at `since`, given a copy of its stack.
     pub(crate) fn describe(&mut self, tid: u32, sleeper: Sleeper, memory: Vec<StackCopy>, since: u64) -> Blocked {
@@ -44,7 +52,8 @@ impl Inspector {
             return blocked;
         };
         let kind;
-        (blocked.call, kind) = calls::describe(number);
+        let is_foreign = (sleeper.pc | sleeper.sp) >> 32 == 0 && is_32_bit(tid);
+        (blocked.call, kind) = if is_foreign { ("system call", Kind::Other) } else { calls::describe(number) };
         (blocked.blocker, blocked.object) = match kind {
             Kind::Futex => {
                 let word;

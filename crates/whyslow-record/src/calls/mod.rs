@@ -19,9 +19,9 @@ use whyslow_perf::Task;
 use whyslow_profile::{CallSums, Tracing};
 use whyslow_replay::{AGENT_FILE_PREFIX, Observation, Traced, What};
 
-use crate::agent::Link;
 use crate::agent::shared::{self, SharedMemory};
 use crate::clock::{self, MILLISECOND};
+use crate::collector::Link;
 use crate::proc::{self, Status};
 use crate::sampler::note;
 use crate::timebase::Timebase;

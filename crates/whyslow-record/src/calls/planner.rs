@@ -1,10 +1,7 @@
 //! Makes each module's plan, once, and keeps account of what was patched and what was not.
 
-use std::ffi::OsStr;
 use std::fs::File;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 
 use rustc_hash::FxHashMap;
 use whyslow_agent::calls::{FUNCTIONS, LINKER, PLAN_HEADER_WORDS, PLANS_BYTES, PLANS_START};
@@ -52,9 +49,7 @@ fn serialise(mut plan: Plan) -> Vec<u8> {
 /// The file that thread `tid` has mapped at `address`.
 fn open(tid: u32, address: u64) -> Option<Image> {
     let mapping = Maps::read(tid)?.code.into_iter().find(|mapping| mapping.addresses.contains(&address))?;
-    let root = format!("/proc/{tid}/root");
-    let source = Path::new(&root).join(OsStr::from_bytes(mapping.path.strip_prefix(b"/")?));
-    Image::open(&source, Path::new("/"), &mapping.path).ok()
+    whyslow_runtimes::mapped_image(tid, &mapping)
 }
 
 impl Planner {
@@ -139,8 +134,14 @@ impl Planner {
         if let Some(&known) = self.plans.get(image.module()) {
             return known;
         }
+        let first = self.functions.len();
         let plan = self.make(&image).filter(|plan| !plan.patches.is_empty());
         let place = plan.and_then(|plan| self.store(file, plan)).unwrap_or_default();
+        if place == [0; 2] {
+            let lost = self.functions.drain(first..);
+            self.skipped
+                .extend(lost.map(|(module, name)| [name, module.name(), "there was no room for its probes".into()]));
+        }
         self.plans.insert(image.module().clone(), place);
         self.images.push(image);
         self.images.sort_by_key(|image| image.module().kind != ModuleKind::Executable);

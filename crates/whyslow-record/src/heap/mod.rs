@@ -12,9 +12,9 @@ use reader::Reader;
 use whyslow_agent::protocol::{MAGIC, PATH_VARIABLE, Shared};
 use whyslow_profile::HeapMode;
 
-use crate::agent::Link;
 use crate::agent::shared::{SharedMemory, await_doorbell};
 use crate::clock::{self, MILLISECOND, SECOND};
+use crate::collector::Link;
 use crate::sampler::note;
 
 /// A full ring wakes the reader sooner.

@@ -13,8 +13,8 @@ use whyslow_replay::Observation;
 use whyslow_runtimes::Registered;
 
 use crate::agent::shared::SharedMemory;
-use crate::agent::{Collector, Link};
 use crate::clock::{self, MILLISECOND};
+use crate::collector::{Collector, Link};
 use crate::proc;
 use crate::sampler::note;
 use crate::timebase::Timebase;

@@ -151,6 +151,7 @@ impl PerfSampler {
     }
 
     fn observe(&mut self, cpu: u16, in_samples: bool, Record { time, task, body }: Record, out: &mut Vec<Observation>) {
+        let time = clock::from_kernel(time);
         // The idle thread, threads outside our pid namespace, and threads that are nearly gone have no number.
         let is_numbered = task.tid != 0 && task.tid != u32::MAX && task.pid != u32::MAX;
         let what = match body {
@@ -184,7 +185,10 @@ impl PerfSampler {
                 What::SwitchIn(cpu)
             }
             Body::Fork(parent) => What::Fork(parent),
-            Body::Exit => What::Exit,
+            Body::Exit => {
+                self.timers.iter_mut().for_each(|timers| timers.retain(|key, _| key.0 != task.tid));
+                What::Exit
+            }
             Body::SwitchIn => What::SwitchIn(cpu),
             Body::SwitchOut { preempted } => What::SwitchOut { preempted },
             Body::Other => return,

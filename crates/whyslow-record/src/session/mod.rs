@@ -13,8 +13,8 @@ use whyslow_perf::Task;
 use whyslow_profile::Meta;
 use whyslow_replay::{Observation, Settings, What};
 
-use crate::agent::Collector;
 use crate::clock::{self, MILLISECOND, SECOND};
+use crate::collector::Collector;
 use crate::error::failed;
 use crate::launch::WaitStatus;
 use crate::marks::Marks;
@@ -278,6 +278,15 @@ impl Session {
         }
     }
 
+    /// Leaves the target as it was found. The recording ended at `end`.
+    fn let_go(&mut self, end: u64) {
+        // A thread that ptrace still holds could not answer a runtime's last requests.
+        while !self.sampler.let_go() {
+            self.sleep(clock::now() + MILLISECOND, false);
+        }
+        self.runtimes.stop(end, &mut self.batch);
+    }
+
     /// Records until the target ends or the time is up, and finishes the file. `progress` is called many times a second.
     ///
     /// However this ends, the target is left as it was found, and may still be running.
@@ -287,11 +296,7 @@ impl Session {
         let end = *collected.as_ref().unwrap_or(&self.origin);
         self.check_marks();
         self.collectors.drain(..).for_each(|collector| collector.finish(end, &mut self.batch));
-        // A thread that ptrace still holds could not answer a runtime's last requests.
-        while !self.sampler.let_go() {
-            self.sleep(clock::now() + MILLISECOND, false);
-        }
-        self.runtimes.stop(end, &mut self.batch);
+        self.let_go(end);
         if self.options.heap.is_some() && matches!(self.options.target, Target::Attach(_)) && !self.runtimes.has_managed
         {
             self.batch.push(note(

@@ -135,9 +135,8 @@ pub(super) fn prepare(
     };
     let (agent, runtimes) = launched.unwrap_or_else(|| helpers(true));
     if let Some(Err(error)) = &agent {
-        let loss = if options.heap.is_some() { "The heap is not recorded" } else { "No call is traced" };
         out.push(note(format!(
-            "{loss}: the agent could not be set up ({error}). Set TMPDIR to a directory that programs can run from."
+            "--heap, --trace and --recompile do nothing: the agent could not be set up ({error}). Set TMPDIR to a directory that programs can run from."
         )));
     } else if is_wanted && agent.is_none() {
         out.push(note("--heap, --trace and --recompile do nothing with --system: no process is changed.".into()));

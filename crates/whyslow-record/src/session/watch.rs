@@ -54,10 +54,7 @@ impl Watch {
         let Self(mut session) = self;
         let collected = session.collect(&mut |_| {});
         session.sampler.stop(&mut session.batch);
-        session.runtimes.stop(clock::now(), &mut session.batch);
-        while !session.sampler.let_go() {
-            session.sleep(clock::now() + clock::MILLISECOND, false);
-        }
+        session.let_go(clock::now());
         collected.map_err(failed("go on sampling"))?;
         Ok(!session.interrupts.any() && session.interrupts.insisted.is_none())
     }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
 
 use whyslow_binary::host::stack_behind_handler;
 use whyslow_binary::unwind::StackCopy;
@@ -19,15 +19,31 @@ const MAX_AGE: u64 = 200 * MILLISECOND;
 pub(super) struct Process {
     pub(super) threads: usize,
     maps: Maps,
-    program: Option<PathBuf>,
+    program: Option<Program>,
     fixed_pages: Option<u64>,
     read_at: u64,
     /// How long the last reading took. Some processes have 50,000 mappings.
     cost: u64,
 }
 
-fn program_of(task: Task) -> Option<PathBuf> {
-    fs::read_link(format!("/proc/{}/exe", task.tid)).ok()
+/// One run of a program.
+struct Program {
+    file: (u64, u64),
+    /// The kernel's auxiliary vector, whose addresses differ at each `exec`. It is unknown until that has ended.
+    vector: Option<Vec<u8>>,
+}
+
+fn program_of(task: Task) -> Option<Program> {
+    const EMPTY_BYTES: usize = 16;
+    let file = fs::metadata(format!("/proc/{}/exe", task.tid)).ok()?;
+    let vector = fs::read(format!("/proc/{}/auxv", task.tid)).ok().filter(|bytes| bytes.len() > EMPTY_BYTES);
+    Some(Program { file: (file.dev(), file.ino()), vector })
+}
+
+impl Program {
+    fn is(&self, other: &Self) -> bool {
+        self.file == other.file && self.vector.as_ref().zip(other.vector.as_ref()).is_none_or(|(a, b)| a == b)
+    }
 }
 
 impl Process {
@@ -47,7 +63,7 @@ impl Process {
         // Opening the mappings waits for an `exec` to end, so a new program has its name by then.
         let program = program_of(task);
         let Some(maps) = Maps::read(task.tid) else { return false };
-        let is_new_program = self.program.is_some() && program != self.program;
+        let is_new_program = self.program.as_ref().is_some_and(|old| program.as_ref().is_none_or(|new| !new.is(old)));
         let first = Task { tid: task.pid, ..task };
         if let Some(status) = is_new_program.then(|| Status::read(task.pid)).flatten() {
             out.push(Observation { time, task: first, what: What::Exec(status.name) });
@@ -55,7 +71,10 @@ impl Process {
         if is_new_program || maps.code != self.maps.code {
             out.push(Observation { time, task, what: What::Maps(maps.code.clone()) });
         }
-        (self.maps, self.program, self.read_at) = (maps, program, clock::now());
+        if is_new_program || self.program.as_ref().is_none_or(|old| old.vector.is_none()) {
+            self.program = program;
+        }
+        (self.maps, self.read_at) = (maps, clock::now());
         self.cost = self.read_at - start;
         true
     }

@@ -1,4 +1,5 @@
-//! The last seconds of a target, for as long as it runs, in memory that does not grow with time.
+//! The last seconds of a target, for as long as it runs, in memory that does not grow with time. Only a runtime's
+//! catalog of generated code is kept whole.
 
 mod mover;
 mod namer;

@@ -49,9 +49,10 @@ impl Replay {
     pub(super) fn counted(
         &mut self,
         task: Task,
-        Counted { event, weight, cpu, capture, extras }: Counted,
+        Counted { event, weight, cpu, mut capture, extras }: Counted,
         time: Nanos,
     ) {
+        self.check_kernel(task, &mut capture, time);
         let (thread, user) = if capture.registers.is_none() && !extras.user_calls.is_empty() {
             let (thread, process) = self.tasks.get(&mut self.builder, task, time);
             (thread.id, self.walker.chain(&mut self.builder, &process.space, &extras.user_calls))
@@ -80,8 +81,9 @@ impl Replay {
                 [from, to].map(|address| (address, self.walker.anywhere(&mut self.builder, space, address)));
             Branch { from, to, cycles, is_missed }
         }));
-        if !branches.is_empty() {
-            self.builder.trail(Trail { time, thread, stack, branches });
+        // Within a trail, the code between two branches counts as a straight run.
+        for branches in branches.chunks(if extras.skips_branches { 1 } else { usize::MAX }) {
+            self.builder.trail(Trail { time, thread, stack, branches: branches.to_vec() });
         }
     }
 }

@@ -12,6 +12,7 @@ use std::ops::Range;
 
 pub(crate) use managed::Managed;
 use rustc_hash::FxHashMap;
+use whyslow_binary::arch;
 use whyslow_perf::{Mapping, Task};
 use whyslow_profile::{
     Basis, Builder, Chunk, Clue, EventId, Frame, Module, ModuleKind, Nanos, Progress, Sample, Sign, StackEnd, StackId,
@@ -161,7 +162,7 @@ impl Replay {
             What::Traced(traced) => self.traced(task, *traced, time),
             What::Runtime(news) => self.runtime(task, *news, time),
             What::UsableCores(cores) => self.progress.usable_cores = Some(cores),
-            What::Tick(cpu, capture) => self.tick(task, cpu, &capture, time),
+            What::Tick(cpu, mut capture) => self.tick(task, cpu, &mut capture, time),
             What::Counted(counted) => self.counted(task, *counted, time),
             What::Fault(capture) => {
                 let (thread, stack) = self.user_stack(task, &capture, time, Occasion::Other);
@@ -261,6 +262,17 @@ impl Replay {
         (thread, stack)
     }
 
+    /// A sample of user code may only look as if a system call had just returned. The code before it can tell.
+    fn check_kernel(&mut self, task: Task, capture: &mut Capture, time: Nanos) {
+        let Some(pc) = capture.address.filter(|_| capture.in_kernel) else { return };
+        let call = pc.wrapping_sub(arch::SYSTEM_CALL.len() as u64);
+        if let Some(region) = self.tasks.get(&mut self.builder, task, time).1.space.region(pc)
+            && let Some(table) = &region.table
+        {
+            capture.in_kernel = table.image().bytes_from(region.relative(call)).starts_with(arch::SYSTEM_CALL);
+        }
+    }
+
     fn whole_stack(&mut self, user: StackId, capture: &Capture) -> StackId {
         if capture.in_kernel { self.walker.in_kernel(&mut self.builder, user, &capture.kernel_stack) } else { user }
     }
@@ -282,7 +294,8 @@ impl Replay {
         }
     }
 
-    fn tick(&mut self, task: Task, cpu: u16, capture: &Capture, time: Nanos) {
+    fn tick(&mut self, task: Task, cpu: u16, capture: &mut Capture, time: Nanos) {
+        self.check_kernel(task, capture, time);
         let (thread, user) = self.user_stack(task, capture, time, Occasion::Tick(self.settings.period));
         let stack = self.whole_stack(user, capture);
         self.sample(thread, stack, time, Some(cpu), Basis::Interrupt);

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use procfs::process::{MMPermissions, MMapPath, Process};
+use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
 use rustc_hash::FxHashMap;
 use whyslow_binary::arch::{self as instructions, Leaving};
 use whyslow_binary::unwind::{Cursor, Registers};
@@ -101,7 +101,7 @@ impl Code {
     fn open_library(&mut self, address: u64) -> bool {
         let is_known = |libraries: &[Library], address| libraries.iter().any(|it| it.addresses.contains(&address));
         if !is_known(&self.libraries, address) {
-            for map in Process::new(self.pid as i32).and_then(|process| process.maps()).into_iter().flatten() {
+            for map in crate::remote::parsed::<MemoryMaps>(self.pid, "maps").into_iter().flatten() {
                 if let MMapPath::Path(path) = &map.pathname
                     && map.perms.contains(MMPermissions::EXECUTE)
                     && (path.extension().is_some_and(|it| it == "dll")

@@ -82,7 +82,7 @@ impl Kind for Dotnets {
 }
 
 fn library_directory(pid: u32) -> Vec<u8> {
-    let maps = procfs::process::Process::new(pid as i32).and_then(|process| process.maps());
+    let maps: Option<procfs::process::MemoryMaps> = crate::remote::parsed(pid, "maps");
     let directory = maps.into_iter().flatten().find_map(|map| match map.pathname {
         procfs::process::MMapPath::Path(path) if path.ends_with("libcoreclr.so") => Some(path.parent()?.to_owned()),
         _ => None,

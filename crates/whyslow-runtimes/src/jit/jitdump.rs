@@ -42,7 +42,13 @@ impl Reader {
             LOAD => {
                 let (length, number, name) = (record.u64()?, record.u64()?, record.text()?);
                 self.names.insert(number, name.clone());
-                let (code, lines) = (record.take(length as usize).unwrap_or_default(), std::mem::take(&mut self.lines));
+                let (code, mut lines) =
+                    (record.take(length as usize).unwrap_or_default(), std::mem::take(&mut self.lines));
+                // LLVM and V8 add the size of the header that `perf inject` puts before the code. Others start at the code.
+                const ELF_HEADER: u64 = 0x40;
+                if lines.first().is_some_and(|line| line.0 >= address.saturating_add(ELF_HEADER)) {
+                    lines.iter_mut().for_each(|line| line.0 -= ELF_HEADER);
+                }
                 Some(Piece { start: address, length, name, time, code: code.to_vec(), lines })
             }
             MOVE => {
@@ -86,6 +92,18 @@ mod tests {
         let length = (RECORD_HEADER + 8 * words.len() + tail.len()) as u64;
         let head = [u64::from(kind) | length << 32, time];
         head.iter().chain(words).flat_map(|word| word.to_le_bytes()).chain(tail.iter().copied()).collect()
+    }
+
+    #[test]
+    fn lines_start_at_the_code_with_or_without_room_for_a_header() {
+        let header = [u64::from(MAGIC) | 1 << 32, 40, 0, 0, 0].map(u64::to_le_bytes).concat();
+        for first in [0x5000, 0x5040] {
+            let lines = record(LINES, 1, &[0x5000, 1, first, 7], b"a.js\0");
+            let load = record(LOAD, 2, &[0, 0x5000, 0x5000, 2, 9], b"f\0\x90\xc3");
+            let mut found = Vec::new();
+            Reader::default().parse(&[&header[..], &lines, &load].concat(), &mut found);
+            assert_eq!(found[0].lines, [(0x5000, "a.js".into(), 7)]);
+        }
     }
 
     #[test]

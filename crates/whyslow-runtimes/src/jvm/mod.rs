@@ -27,7 +27,6 @@ use parking_lot::Mutex;
 use structs::{Library, Structs};
 use threads::Threads;
 use vm::{NotReady, Vm};
-use whyslow_binary::Image;
 use whyslow_perf::Mapping;
 use whyslow_profile::Duty;
 use x86_64 as arch;
@@ -87,7 +86,7 @@ fn open(pid: u32, mapping: &Mapping, writable: bool) -> Result<(Library, Remote)
         )
     })?;
     let library = || {
-        let image = Image::open(&remote::seen_by(pid, &mapping.path), "/".as_ref(), &mapping.path).ok()?;
+        let image = remote::mapped_image(pid, mapping)?;
         Some(Library { bias: image.bias(&mapping.addresses, mapping.file_offset)?, image })
     };
     let library = library().ok_or("its libjvm.so has been replaced since it started. Restart it")?;

@@ -22,6 +22,7 @@ const IN_NATIVE: u32 = 4;
 const TIMED: u32 = 0x20;
 const SLEEPING: u32 = 0x40;
 const IN_OBJECT_WAIT: u32 = 0x100;
+const BLOCKED: u32 = 0x400;
 const PARKED: u32 = 0x200;
 /// A monitor's owner while that is known only to the owner itself.
 const ANONYMOUS: u64 = 1;
@@ -248,21 +249,19 @@ impl Threads {
         Some(Awaited::Object { shape, address, name: Some(name), owner, timed })
     }
 
+    fn monitor(&mut self, address: u64) -> Awaited {
+        let object = self.objects.handle(address + self.layout.monitor_object);
+        let name = object.and_then(|object| self.objects.class_name(object)).map(|name| names::of_class(&name));
+        Awaited::Object { shape: Shape::Lock, address, name, owner: self.owner(address, object), timed: false }
+    }
+
     pub(super) fn explain(&mut self, tid: u32) -> Option<Awaited> {
         let (thread, layout, vm) = (self.find(tid)?, self.layout, self.vm.clone());
         if vm.remote.u32(thread + layout.state)? == IN_NATIVE {
             return None;
         }
         if let Some(address) = vm.remote.pointer(thread + layout.entering) {
-            let object = self.objects.handle(address + layout.monitor_object);
-            let name = object.and_then(|object| self.objects.class_name(object)).map(|name| names::of_class(&name));
-            return Some(Awaited::Object {
-                shape: Shape::Lock,
-                address,
-                name,
-                owner: self.owner(address, object),
-                timed: false,
-            });
+            return Some(self.monitor(address));
         }
         let object = self.objects.handle(thread + layout.object)?;
         let holder = self.objects.reference(object, "holder").unwrap_or(object);
@@ -271,6 +270,12 @@ impl Threads {
         match status {
             _ if status & SLEEPING != 0 => Some(Awaited::Sleep),
             _ if status & PARKED != 0 => self.parked(object, timed),
+            // It was notified, and has yet to get its monitor back.
+            _ if status & BLOCKED != 0
+                && let Some(address) = vm.remote.pointer(thread + layout.waiting) =>
+            {
+                Some(self.monitor(address))
+            }
             _ if status & IN_OBJECT_WAIT != 0 => {
                 let monitor = vm.remote.pointer(thread + layout.waiting);
                 let awaited = monitor.and_then(|monitor| self.objects.handle(monitor + layout.monitor_object));

@@ -35,7 +35,11 @@ impl Positions {
     }
 
     pub(super) fn at(&self, offset: u64) -> Position {
-        self.0[..self.0.partition_point(|it| it.0 <= offset)].last().map(|it| it.1).unwrap_or_default()
+        // The table counts from -1, which stands for the function's entry.
+        self.0[..self.0.partition_point(|it| it.0 <= offset.saturating_add(1))]
+            .last()
+            .map(|it| it.1)
+            .unwrap_or_default()
     }
 }
 
@@ -66,10 +70,10 @@ mod tests {
 
     #[test]
     fn tables_give_positions() {
-        // At 0 position 9; at 5 position 4; at 7 the same in inlined call 0.
+        // At the entry position 9; at 4 position 4; at 6 the same in inlined call 0.
         let positions = Positions::new(&[0, 40, 11, 19, 4, 0x80, 0x80, 0x80, 0x80, 0x10], 1);
         let at = |offset| (positions.at(offset).offset, positions.at(offset).inlining);
-        assert_eq!([at(4), at(5), at(99)], [(Some(9), None), (Some(4), None), (Some(4), Some(0))]);
+        assert_eq!([at(3), at(4), at(99)], [(Some(9), None), (Some(4), None), (Some(4), Some(0))]);
         let sizes = [1, 1, 2, 1, 1, 3, 1, 1, 5];
         assert_eq!(baseline_offsets(&[10, 4, 6, 1], &[2, 9, 0, 2, 9, 9, 2, 9], &sizes), [(14, 0), (20, 2), (21, 6)]);
     }

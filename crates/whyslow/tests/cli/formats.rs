@@ -18,6 +18,7 @@ pub const ONCE: &[Test] = tests![
     text_reads_as_people_save_it,
     limits_are_refused_quickly,
     published_files_give_their_facts,
+    other_tools_corners_are_read_right
 ];
 
 const EXPORTS: [&str; 6] = ["folded", "pprof", "speedscope", "firefox", "chrome", "callgrind"];
@@ -217,5 +218,27 @@ fn published_files_give_their_facts(rig: &mut Rig) -> Outcome {
 fn a_folded_count_without_a_stack_is_kept(rig: &mut Rig) -> Outcome {
     fs::write(rig.path("spied.txt"), "main;work 30\n 10\n").unwrap();
     assert_eq!(rig.report("spied.txt").figure("work", "self_share"), 0.75);
+    Ok(())
+}
+
+fn other_tools_corners_are_read_right(rig: &mut Rig) -> Outcome {
+    let read = |text: &str, flags: &str| {
+        fs::write(rig.path("theirs"), text).unwrap();
+        rig.report(&format!("{flags} theirs"))
+    };
+    let jumps = "events: Ir\nfl=(1) a.c\nfn=(1) f\n1 10\njfi=(2) b.c\njfn=(2) g\njump=1 5\n1\nfl=(2)\nfn=(2)\n5 20\n";
+    assert_eq!(read(jumps, "").figure("g", "self"), 20.0);
+    let slice =
+        |name, tid, time| format!(r#"{{"ph":"X","name":"{name}","pid":1,"tid":{tid},"ts":{time},"dur":{time}00}}"#);
+    let named_and_numbered = format!("[{},{}]", slice("a", "0", 10), slice("b", r#""gpu""#, 50));
+    assert_eq!(read(&named_and_numbered, "").summary("total"), 6e6);
+    let process = |start: u32, others: &str| {
+        let tables = r#""frameTable":{"schema":{"location":0},"data":[[0]]},
+            "stackTable":{"schema":{"prefix":0,"frame":1},"data":[[null,0]]},
+            "samples":{"schema":{"stack":0,"time":1},"data":[[0,0],[0,1]]}"#;
+        let thread = format!(r#"{{"name":"main","pid":{start},"tid":{start},"stringTable":["from{start}"],{tables}}}"#);
+        format!(r#"{{"meta":{{"interval":1,"startTime":{start}}},"threads":[{thread}],"processes":[{others}]}}"#)
+    };
+    assert_eq!(read(&process(1000, &process(6000, "")), "--from 4").figure("from6000", "self_share"), 1.0);
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::managed::{self, said, sum};
-use crate::rig::{Outcome, Rig, Running, assert_near, need, wait_until};
+use crate::rig::{Outcome, Rig, Running, assert_near, need, skip_unless, wait_until};
 use crate::{Test, tests};
 
 pub const EACH_SOURCE: &[Test] = tests![inlined_methods_get_their_time_and_lines, other_jit_compilers_are_named];
@@ -17,6 +17,8 @@ pub const ONCE: &[Test] = tests![
     attaching_again_and_again_does_no_harm,
     a_vm_that_refuses_agents_is_still_sampled,
     javac_works_with_every_method_traced,
+    probes_do_no_harm_to_busy_threads_or_to_the_code_that_links_them,
+    a_deadlock_from_before_attaching_is_found
 ];
 
 /// Compiles the workloads, and gives the command for each VM.
@@ -110,7 +112,7 @@ fn unloaded_code_leaves_no_wrong_name(rig: &mut Rig) -> Outcome {
     for java in vms(rig)? {
         rig.record(&format!("{java} Corners unload"));
         for round in 1..8 {
-            let report = rig.report(&format!("--thread round{round} --focus visit"));
+            let report = rig.report(&format!("--thread round{round} --focus Guest.visit"));
             assert!(
                 report.figure(&format!("Corners$Guest.visit{round}"), "total_share") > 0.99,
                 "{java}: {:#}",
@@ -154,10 +156,11 @@ fn managed_problems_are_findings(rig: &mut Rig) -> Outcome {
     Ok(())
 }
 
-fn serve(rig: &Rig, java: &str) -> Running {
-    let server = rig.start(&format!("rm -f stop; exec {java} -Xmx64m Corners serve >out 2>&1"));
+fn serve(rig: &Rig, command: &str) -> Outcome<Running> {
+    let server = rig.start(&format!("rm -f stop; exec {command} >out 2>&1"));
     wait_until("the VM is ready", || std::fs::read_to_string(rig.path("out")).is_ok_and(|text| text == "ready\n"));
-    server
+    let is_readable = rig.sh(&format!("head -c0 /proc/{}/mem", server.pid())).status == 0;
+    skip_unless(is_readable, "another process's memory cannot be read").map(|()| server)
 }
 
 fn stop(rig: &Rig, server: Running) {
@@ -169,11 +172,8 @@ fn stop(rig: &Rig, server: Running) {
 
 fn attaching_again_and_again_does_no_harm(rig: &mut Rig) -> Outcome {
     for java in vms(rig)? {
-        let server = serve(rig, &java);
+        let server = serve(rig, &format!("{java} -Xmx64m Corners serve"))?;
         let attach = |flags: &str| rig.record(&format!("--pid {} {flags}", server.pid()));
-        if rig.sh(&format!("head -c0 /proc/{}/mem", server.pid())).status != 0 {
-            return crate::rig::skip_unless(false, "another process's memory cannot be read");
-        }
         for round in 0..managed::rounds() {
             attach(&format!("--duration 0.05 {}", ["", "--heap", "--trace tFib", "--recompile"][round % 4]));
         }
@@ -191,10 +191,9 @@ fn attaching_again_and_again_does_no_harm(rig: &mut Rig) -> Outcome {
 
 fn a_vm_that_refuses_agents_is_still_sampled(rig: &mut Rig) -> Outcome {
     vms(rig)?;
-    let server = serve(rig, "java -XX:+DisableAttachMechanism -XX:-UsePerfData");
+    let server = serve(rig, "java -XX:+DisableAttachMechanism -XX:-UsePerfData -Xmx64m Corners serve")?;
     rig.record(&format!("--heap --duration 0.5 --pid {}", server.pid()));
     let report = rig.report("");
-    crate::rig::skip_unless(!report.warns("cannot be read"), "another process's memory cannot be read")?;
     assert!(report.warns("DisableAttachMechanism") && report.warns("UsePerfData"), "{:#}", report.0);
     assert!(report.figure("Corners.serve", "total_share") > 0.2);
     stop(rig, server);
@@ -210,5 +209,30 @@ fn javac_works_with_every_method_traced(rig: &mut Rig) -> Outcome {
         report.rows().len() > 2000
             && report.figure("com.sun.tools.javac.jvm.ClassWriter.writeClassFile", "calls") == 2.0
     );
+    Ok(())
+}
+
+fn probes_do_no_harm_to_busy_threads_or_to_the_code_that_links_them(rig: &mut Rig) -> Outcome {
+    for java in vms(rig)? {
+        rig.record(&format!("--trace 'java.util.concurrent.ConcurrentHashMap.*' {java} Corners calls"));
+        assert!(rig.report("--view calls").figure("java.util.concurrent.ConcurrentHashMap.get", "calls") > 0.0);
+        let server = serve(rig, &format!("{java} -Xlog:redefine+class+load:file=log Joined"))?;
+        rig.record(&format!("--pid {} --duration 1.5 --trace 'Joined*.run'", server.pid()));
+        stop(rig, server);
+        // Each of the two classes gets its probes, and loses them.
+        assert_eq!(rig.sh("grep -c 'redefined name=Joined.Work' log; rm log*").stdout, "4\n", "{java}");
+    }
+    Ok(())
+}
+
+fn a_deadlock_from_before_attaching_is_found(rig: &mut Rig) -> Outcome {
+    for java in vms(rig)? {
+        let server = serve(rig, &format!("{java} Joined"))?;
+        rig.record(&format!("--pid {} --duration 1.5", server.pid()));
+        let stuck = rig.report("--view deadlocks");
+        let names = BTreeSet::from_iter(stuck.rows().iter().map(|row| row["thread"].as_str().unwrap()));
+        assert_eq!(names, ["first", "second"].into(), "{java}");
+        stop(rig, server);
+    }
     Ok(())
 }

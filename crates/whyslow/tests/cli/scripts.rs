@@ -14,8 +14,12 @@ pub const ONCE: &[Test] = tests![
     gos_collector_is_attributed_and_its_idle_threads_are_not,
     an_unknown_python_gets_native_stacks_and_a_note,
 ];
-pub const EACH_SOURCE: &[Test] =
-    tests![one_recording_has_all_three, the_gil_is_a_lock_with_a_holder, each_can_be_attached_to];
+pub const EACH_SOURCE: &[Test] = tests![
+    one_recording_has_all_three,
+    the_gil_is_a_lock_with_a_holder,
+    each_can_be_attached_to,
+    python_that_runs_itself_again_is_read_afresh
+];
 
 fn prepare(rig: &Rig) {
     rig.make(&format!("cp {WORKLOADS}/scripts/* .; cc -O1 -g -shared -fPIC extension.c -o extension.so"));
@@ -187,5 +191,20 @@ fn each_can_be_attached_to(rig: &mut Rig) -> Outcome {
         rig.record(&format!("--pid {} --duration 0.6", target.pid()));
         assert!(rig.report("").figure(function, "total_share") > 0.3, "{program}");
     }
+    Ok(())
+}
+
+fn python_that_runs_itself_again_is_read_afresh(rig: &mut Rig) -> Outcome {
+    let script = "import os, sys, time\n\
+        def spin():\n  end = time.process_time() + 0.6\n  while time.process_time() < end: sum(range(9999))\n\
+        def first(): spin()\n\
+        def second(): spin()\n\
+        if sys.argv[1:]: second()\n\
+        else: first(); os.execv(sys.executable, [sys.executable, 'again.py', '2'])\n";
+    fs::write(rig.path("again.py"), script).unwrap();
+    let python = pythons(rig)?.remove(0);
+    rig.record(&format!("{python} again.py"));
+    let report = rig.report("");
+    assert!(["first", "second"].iter().all(|name| report.figure(name, "total_share") > 0.2), "{:#}", report.0);
     Ok(())
 }

@@ -12,6 +12,7 @@ pub const EACH_SOURCE: &[Test] = tests![
     code_without_tables_is_guessed_and_says_so,
     debug_frame_stands_in_for_eh_frame,
     kernel_time_is_charged_to_its_callers,
+    a_call_through_rcx_is_no_system_call
 ];
 
 fn shares_match_the_work(rig: &mut Rig) -> Outcome {
@@ -112,5 +113,12 @@ fn kernel_time_is_charged_to_its_callers(rig: &mut Rig) -> Outcome {
         assert!(report.figure("[kernel]", "inferred_self_share") > 0.2);
         assert!(report.warns("perf_event_paranoid=1"));
     }
+    Ok(())
+}
+
+fn a_call_through_rcx_is_no_system_call(rig: &mut Rig) -> Outcome {
+    rig.build("through_rcx.c", "-mno-red-zone");
+    rig.record("./through_rcx");
+    assert!(rig.report("").summary("kernel_share") < 0.1);
     Ok(())
 }

@@ -31,6 +31,8 @@ pub const ONCE: &[Test] = tests![
     static_functions_of_one_name_stay_apart,
     cpp_and_awkward_names,
     rust_names,
+    a_function_that_the_linker_dropped_lends_no_lines,
+    a_path_that_is_not_utf8_costs_no_names
 ];
 
 /// Records `split`, and expects functions, inlined frames and lines.
@@ -239,5 +241,23 @@ fn a_container_is_read_through_its_own_root(rig: &mut Rig) -> Outcome {
     wait_until("the container runs", || rig.path("started").exists());
     rig.record(&format!("--pid {} --duration 0.5", container.pid()));
     assert!(rig.report("--process app").figure("main", "total_share") > 0.8);
+    Ok(())
+}
+
+fn a_function_that_the_linker_dropped_lends_no_lines(rig: &mut Rig) -> Outcome {
+    rig.make("(echo 'volatile int g; void dropped(void) {'; seq 2000 | sed 's/.*/g += &;/'; echo '} void kept(void) {}') >dropped.c");
+    rig.make("echo 'void kept(void); int main(void) { kept(); for (volatile int i = 0; i < 1 << 27; i++); }' >hot.c");
+    rig.make("cc -c -g -ffunction-sections dropped.c && cc -pie -fPIE -Wl,--gc-sections hot.c dropped.o -o hot");
+    rig.record("./hot");
+    let report = rig.report("");
+    assert!(report.row("main")["file"].is_null() && report.figure("main", "self_share") > 0.5, "{:#}", report.0);
+    Ok(())
+}
+
+fn a_path_that_is_not_utf8_costs_no_names(rig: &mut Rig) -> Outcome {
+    rig.build("frames.c", "-fno-builtin");
+    rig.make(r#"d=$(printf 'caf\351'); mkdir $d; mv frames $d"#);
+    rig.record("./caf*/frames");
+    assert!(rig.report("").summary("complete_stack_share") > 0.98);
     Ok(())
 }

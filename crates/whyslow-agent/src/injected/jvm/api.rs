@@ -64,13 +64,35 @@ impl Machine {
 
 impl Jni {
     /// Defines a class in the boot loader.
-    pub fn define(self, name: &CStr, bytes: &[u8]) -> Option<()> {
-        // SAFETY: these are `DefineClass` and `ExceptionClear`, and the length is the slice's own.
+    pub fn define(self, name: &CStr, bytes: &[u8]) -> Option<Object> {
+        // SAFETY: this is `DefineClass`, and the length is the slice's own.
+        let class = unsafe {
+            invoke!(self.0, 5, name.as_ptr() => *const c_char, null_mut() => Object,
+                bytes.as_ptr() => *const u8, bytes.len() as c_int => c_int; Object)
+        };
+        self.went_well().and((!class.is_null()).then_some(class))
+    }
+
+    /// Calls `static void name(int)`.
+    pub fn call(self, class: Object, name: &CStr, argument: u32) -> Option<()> {
+        let arguments = [u64::from(argument)];
+        // SAFETY: these are `GetStaticMethodID` and `CallStaticVoidMethodA`, with one value for the one parameter.
         unsafe {
-            let class = invoke!(self.0, 5, name.as_ptr() => *const c_char, null_mut() => Object,
-                bytes.as_ptr() => *const u8, bytes.len() as c_int => c_int; Object);
+            let method = invoke!(self.0, 113, class => Object, name.as_ptr() => *const c_char,
+                c"(I)V".as_ptr() => *const c_char; Object);
+            self.went_well()?;
+            invoke!(self.0, 143, class => Object, method => Object, arguments.as_ptr() => *const u64; ());
+        }
+        self.went_well()
+    }
+
+    /// Clears any exception, and says whether there was none.
+    fn went_well(self) -> Option<()> {
+        // SAFETY: these are `ExceptionCheck` and `ExceptionClear`.
+        unsafe {
+            let is_thrown = invoke!(self.0, 228, ; u8) != 0;
             invoke!(self.0, 17, ; ());
-            (!class.is_null()).then_some(())
+            (!is_thrown).then_some(())
         }
     }
 }

@@ -40,7 +40,10 @@ pub extern "C" fn Java_java_lang_WhyslowProbe_leave(_: Jni, _class: Object, argu
 
 pub fn start_tracing(tools: Tools, jni: Jni) -> Option<()> {
     if !HAS_PROBES.load(Relaxed) {
-        jni.define(PROBE_CLASS, PROBES)?;
+        let class = jni.define(PROBE_CLASS, PROBES)?;
+        // A first call links a probe by running Java code, which must not have probes yet. This mark counts for nobody.
+        let idle = u32::from(!MARK.load(Relaxed)) << 16;
+        [c"enter", c"leave"].into_iter().try_for_each(|probe| jni.call(class, probe, idle))?;
         HAS_PROBES.store(true, Relaxed);
     }
     tools.listen(Event::ClassFile, true)

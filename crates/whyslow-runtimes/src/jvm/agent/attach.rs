@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::Pid;
-use procfs::process::Process;
+use procfs::process::{Process, Status};
 
 use crate::jvm::vm::Vm;
 use crate::remote;
@@ -34,7 +34,7 @@ fn within<T>(limit: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<
 
 fn takes_signals(pid: u32) -> Option<()> {
     let process = Process::new(pid as i32).ok()?;
-    let is_caught = process.status().ok()?.sigcgt >> (Signal::SIGQUIT as u32 - 1) & 1 == 1;
+    let is_caught = remote::parsed::<Status>(pid, "status")?.sigcgt >> (Signal::SIGQUIT as u32 - 1) & 1 == 1;
     let mut names = process.tasks().ok()?.flatten().filter_map(|task| task.stat().ok());
     (is_caught && names.any(|stat| stat.comm == "Signal Dispatch")).then_some(())
 }

@@ -17,25 +17,27 @@ use whyslow_binary::Bytes;
 pub(super) struct Classes {
     tracer: Option<Arc<dyn Tracer>>,
     mark: u16,
-    /// Those that have probes, or compiled code without full line tables.
-    to_reload: Mutex<FxHashSet<String>>,
+    /// The names of those that have compiled code without full line tables. Each loader may have a class of one name.
+    compiled: Mutex<FxHashSet<String>>,
+    /// And of those that have probes.
+    probed: Mutex<FxHashSet<String>>,
 }
 
 impl Classes {
     pub(super) fn new(tracer: Option<Arc<dyn Tracer>>, mark: u16) -> Self {
-        Self { tracer, mark, to_reload: Mutex::default() }
+        Self { tracer, mark, compiled: Mutex::default(), probed: Mutex::default() }
     }
 
     /// Asks for every class that has compiled code to be loaded again.
     pub(super) fn add_compiled(&self, vm: &Arc<Vm>) -> Option<()> {
         let (methods, blobs) = (Methods::new(vm)?, CodeCache::new(vm)?.all());
         let classes = blobs.iter().filter_map(|blob| Some(methods.raw_names(blob.compiled.as_ref()?.method)?.0));
-        self.to_reload.lock().extend(classes);
+        self.compiled.lock().extend(classes);
         Some(())
     }
 
-    pub(super) fn has_any(&self) -> bool {
-        !self.to_reload.lock().is_empty()
+    pub(super) fn has_probes(&self) -> bool {
+        !self.probed.lock().is_empty()
     }
 
     /// Whether the class in a packet is to be loaded again. Unless `is_first`, that is only to take probes out.
@@ -49,7 +51,8 @@ impl Classes {
             count == 0 && !is_standard
                 || all.any(|(_, method)| tracer.wants(&names::method(&class, &method), is_standard))
         };
-        Some(self.to_reload.lock().remove(&*class) || is_first && self.tracer.as_ref().is_some_and(is_traced))
+        let is_listed = if is_first { &self.compiled } else { &self.probed }.lock().contains(&*class);
+        Some(is_listed || is_first && self.tracer.as_ref().is_some_and(is_traced))
     }
 
     /// The class file with probes, if any of its methods are traced.
@@ -66,7 +69,7 @@ impl Classes {
         }
         let number = |method: &str| wanted.contains(method).then(|| tracer.number(MODULE, &name(method))).flatten();
         let changed = class.with_probes(|method| Some(u32::from(self.mark) << 16 | u32::from(number(method)?)))?;
-        self.to_reload.lock().insert(class.name.clone());
+        self.probed.lock().insert(class.name.clone());
         Some(changed)
     }
 }

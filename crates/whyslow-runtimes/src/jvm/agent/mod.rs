@@ -189,6 +189,10 @@ impl Host {
         let (host, joining) = (self.clone(), client.clone());
         let join = move || {
             host.wishes.recompile.then(|| joining.classes.add_compiled(&joining.vm));
+            if host.wishes.tracer.is_some() {
+                // The VM looks for the probes in an agent only after that has returned from being loaded.
+                attach::load(&joining.vm, &host.library, &host.options(&[]))?;
+            }
             attach::load(&joining.vm, &host.library, &host.first_options())
         };
         let attaching =
@@ -216,7 +220,8 @@ impl Session {
         // The reader takes what is queued, and the agent goes idle at its next packet.
         client.events.lock().iter().for_each(|connection| drop(connection.shutdown(Shutdown::Read)));
         drop(client.reading.lock());
-        if client.vm.is_alive() && !host.wishes.is_launch && host.wishes.tracer.is_some() && client.classes.has_any() {
+        if client.vm.is_alive() && !host.wishes.is_launch && host.wishes.tracer.is_some() && client.classes.has_probes()
+        {
             let _ = attach::load(&client.vm, &host.library, &host.options(&[(protocol::RELOAD, true)]));
         }
         host.clients.lock().remove(&client.vm.pid);
