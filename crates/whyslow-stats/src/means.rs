@@ -33,9 +33,9 @@ pub fn difference(before: Measurements<'_>, after: Measurements<'_>, error: f64)
     let by_known = known.sqrt() * Normal::standard().inverse_cdf(1.0 - error / 2.0);
     let ((a, a_freedom), (b, b_freedom)) = (before.seen(), after.seen());
     let freedom = (a + b).powi(2) / (a * a / a_freedom + b * b / b_freedom);
-    // With two or three values, Student's tails would hide any change at a strict level. The known variance guards those.
-    let by_seen =
-        StudentsT::new(0.0, 1.0, freedom).map_or(0.0, |t| (a + b).sqrt() * t.inverse_cdf(1.0 - error.max(0.01) / 2.0));
+    // With two or three values, Student's tails would hide any change at a strict level. A known variance guards those.
+    let error = if known > 0.0 { error.max(0.01) } else { error };
+    let by_seen = StudentsT::new(0.0, 1.0, freedom).map_or(0.0, |t| (a + b).sqrt() * t.inverse_cdf(1.0 - error / 2.0));
     let (estimate, margin) = (after.mean() - before.mean(), by_known.max(by_seen));
     Interval { low: estimate - margin, estimate, high: estimate + margin }
 }

@@ -95,8 +95,12 @@ fn numbers(value: &Value) -> impl Iterator<Item = f64> {
 pub fn parse(bytes: &[u8]) -> Result<Vec<Measured>, Error> {
     let (text, mut table) = (encoding_rs::UTF_8.decode(bytes).0, Table::default());
     table.go(&text);
-    // A build tool may have printed lines before it.
-    let starts = text.split_inclusive('\n').take_while(|line| !line.trim_start().starts_with(['{', '[']));
+    // A build tool may have printed lines before it, such as `[100%] Built` or `[INFO]`.
+    let is_json = |line: &str| {
+        line.strip_prefix('[')
+            .map_or(line.starts_with('{'), |rest| matches!(rest.trim().chars().next(), None | Some('{' | ']')))
+    };
+    let starts = text.split_inclusive('\n').take_while(|line| !is_json(line.trim_start()));
     if table.0.is_empty() {
         let skipped: usize = starts.map(|line| line.len()).sum();
         for document in serde_json::Deserializer::from_str(&text[skipped..]).into_iter() {
@@ -120,6 +124,7 @@ mod tests {
     fn each_tools_results_are_read_in_common_units_however_they_were_saved() {
         for (text, name, unit, values) in [
             (r#"{"results":[{"command":"ls","times":[0.5,0.25]}]}"#, "ls", "ns", [5e8, 2.5e8]),
+            ("[100%] Built\n[INFO] x\n{\"results\":[{\"command\":\"ls\",\"times\":[1,2]}]}", "ls", "ns", [1e9, 2e9]),
             (
                 "{\"rows\":[{\"name\":\"a\",\"median_ns\":3}]}\n{\"rows\":[{\"command\":\"a\",\"median_ns\":4}]}",
                 "a",

@@ -1,7 +1,9 @@
 //! Benchmark results over a repository's history.
 
+pub mod compare;
 pub mod git;
 pub mod import;
+pub mod series;
 pub mod store;
 
 use std::io;

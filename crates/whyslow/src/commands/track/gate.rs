@@ -8,13 +8,15 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use whyslow_lab::bench::{self, Job, Plan};
-use whyslow_lab::track::git;
-use whyslow_stats::{Comparison, Verdict};
+use whyslow_lab::track::compare::{Pair, compare};
+use whyslow_lab::track::{git, store};
+use whyslow_stats::Comparison;
 
-use super::{History, stored};
+use super::summary::{self, Check};
+use super::{History, amount};
 use crate::args::seconds;
-use crate::commands::bench::explain::{self, Explanation};
-use crate::commands::bench::{Ticker, results, show};
+use crate::commands::bench::explain;
+use crate::commands::bench::{Ticker, results};
 use crate::text::{markdown, units};
 
 #[derive(clap::Args)]
@@ -49,19 +51,9 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
     number.ok_or("expected a percentage, such as 5")
 }
 
-/// One benchmark, against the base.
-pub struct Check {
-    pub name: String,
-    /// The base's figure, and the new one.
-    pub figures: [String; 2],
-    /// Above 1 is worse.
-    pub comparison: Option<Comparison>,
-    pub explanation: Option<Explanation>,
-}
-
 impl Args {
     fn fails(&self, comparison: Option<Comparison>) -> bool {
-        comparison.is_some_and(|it| it.verdict == Verdict::Slower && it.ratio.estimate > 1.0 + self.threshold / 100.0)
+        summary::fails(comparison, self.threshold)
     }
 
     fn build(&self, side: &str, directory: &Path) -> anyhow::Result<()> {
@@ -132,32 +124,25 @@ impl Args {
         Ok(checks)
     }
 
-    fn summarise(&self, base: &str, checks: &[Check], warnings: &[String]) -> String {
-        let failed = checks.iter().filter(|check| self.fails(check.comparison)).count();
-        let (outcome, count) = if failed > 0 { ("Failed", failed.to_string()) } else { ("Passed", "none".into()) };
-        let all = units::counted(checks.len() as u64, "benchmark");
-        let mut parts =
-            vec![format!("### {outcome}: {count} of {all} slower than {base:.10} by over {}%\n", self.threshold)];
-        let cells = |check: &Check| {
-            let percent = |ratio: f64| format!("{:+.1}%", 100.0 * (ratio - 1.0));
-            let interval = check.comparison.map(|it| it.ratio).filter(|it| it.high.is_finite());
-            let verdict = check.comparison.map_or(Verdict::Undecided, |it| it.verdict).word();
-            vec![
-                markdown::literal(&check.name),
-                check.figures[0].clone(),
-                check.figures[1].clone(),
-                check.comparison.map(|it| percent(it.ratio.estimate)).unwrap_or_default(),
-                interval.map(|it| format!("{} to {}", percent(it.low), percent(it.high))).unwrap_or_default(),
-                if self.fails(check.comparison) { format!("**{verdict}**") } else { verdict.into() },
-            ]
+    /// Compares `--results` with what is stored for the base.
+    fn stored(&self, base: &str, warnings: &mut Vec<String>) -> anyhow::Result<Vec<Check>> {
+        let (results, machine) = (super::read_results(&self.results)?, self.history.machine());
+        let (entries, unread) = store::read(&self.history.directory()?)?;
+        warnings.extend(unread);
+        let entries = entries.iter().filter(|it| it.commit == base && !it.modified && it.machine == machine);
+        let pairs = compare(entries.flat_map(|entry| &entry.results), &results, warnings)?;
+        ensure!(
+            !pairs.is_empty(),
+            "none of these benchmarks is stored for {base:.10} on {machine}: see `whyslow track add`"
+        );
+        warnings.push("These results were not interleaved, so a machine that drifts can look like a change.".into());
+        let check = |Pair { name, unit, medians, comparison }| Check {
+            name: name.into(),
+            figures: medians.map(|median| markdown::literal(&amount(median, unit))),
+            comparison,
+            explanation: None,
         };
-        parts.push(markdown::table(
-            vec!["benchmark", "base", "now", "cost", "95% interval", "verdict"],
-            checks.iter().map(cells),
-        ));
-        parts.extend(checks.iter().filter_map(|check| check.explanation.as_ref()).map(show::explanation_markdown));
-        parts.extend(warnings.iter().map(|warning| markdown::quote(warning)));
-        parts.join("\n")
+        Ok(pairs.into_iter().map(check).collect())
     }
 }
 
@@ -175,7 +160,7 @@ pub fn run(args: &Args) -> anyhow::Result<bool> {
     let checks = if args.results.is_empty() {
         args.interleaved(&base, &mut warnings)?
     } else {
-        stored::compare(&args.history, &base, &super::read_results(&args.results)?, &mut warnings)?
+        args.stored(&base, &mut warnings)?
     };
     for check in checks.iter().filter(|check| args.results.is_empty() && !args.fails(check.comparison)) {
         if check.comparison.is_some_and(|it| it.ratio.high > 1.0 + args.threshold / 100.0) {
@@ -185,7 +170,7 @@ pub fn run(args: &Args) -> anyhow::Result<bool> {
             ));
         }
     }
-    let summary = args.summarise(&base, &checks, &warnings);
+    let summary = summary::summarise(&base, args.threshold, &checks, &warnings);
     file.map(|mut file| file.write_all(summary.as_bytes())).transpose()?;
     // The status must say how the gate went even if nobody reads this.
     let _ = io::stdout().write_all(summary.as_bytes());

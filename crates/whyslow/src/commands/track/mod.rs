@@ -2,7 +2,7 @@
 
 mod gate;
 mod log;
-mod stored;
+mod summary;
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
