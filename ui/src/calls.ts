@@ -8,6 +8,15 @@ function at(array: ArrayLike<number>, index: number): number {
   return array[index] as number;
 }
 
+// An engine optimises a function for the kinds of array that it has seen, so the large ones each have their own.
+function word(array: Uint32Array, index: number): number {
+  return array[index] as number;
+}
+
+function real(array: Float64Array, index: number): number {
+  return array[index] as number;
+}
+
 /** Node 0 is the root, and a parent comes before its children. */
 export interface Tree {
   labels: Label[];
@@ -26,8 +35,8 @@ async function loadTree(): Promise<Tree> {
   const parents = new Uint32Array(bytes, 0, count);
   const [firstChild, nextSibling] = [new Uint32Array(count), new Uint32Array(count)];
   for (let node = count - 1; node > 0; node--) {
-    nextSibling[node] = at(firstChild, at(parents, node));
-    firstChild[at(parents, node)] = node;
+    nextSibling[node] = word(firstChild, word(parents, node));
+    firstChild[word(parents, node)] = node;
   }
   const [functions, outermost] = [new Uint32Array(bytes, 4 * count, count), new Uint8Array(bytes, 8 * count)];
   return { labels, parents, functions, outermost, firstChild, nextSibling };
@@ -65,6 +74,14 @@ export interface Weighed {
   all: number;
 }
 
+function withCallees({ parents }: Tree, self: Float64Array): Float64Array {
+  const total = self.slice();
+  for (let node = total.length - 1; node > 0; node--) {
+    total[word(parents, node)] = real(total, word(parents, node)) + real(total, node);
+  }
+  return total;
+}
+
 export async function weigh(run: Run, weight: Weight, filter: Filter): Promise<Weighed> {
   const [tree, parts] = await Promise.all([prepare(), cells(run, weight, filter)]);
   const [self, inferred] = [new Float64Array(tree.parents.length), new Float64Array(tree.parents.length)];
@@ -77,18 +94,15 @@ export async function weigh(run: Run, weight: Weight, filter: Filter): Promise<W
     const [threads, buckets] = [new Uint32Array(bytes, 12 * count, count), new Uint16Array(bytes, 16 * count, count)];
     const guesses = new Uint8Array(bytes, 18 * count);
     for (let cell = 0; cell < count; cell++) {
-      if (isKept[at(threads, cell)] && at(buckets, cell) >= first && at(buckets, cell) < end) {
-        const node = at(nodes, cell);
-        self[node] = at(self, node) + at(weights, cell);
-        inferred[node] = at(inferred, node) + at(weights, cell) * at(guesses, cell);
+      if (isKept[word(threads, cell)] && at(buckets, cell) >= first && at(buckets, cell) < end) {
+        const node = word(nodes, cell);
+        self[node] = real(self, node) + real(weights, cell);
+        inferred[node] = real(inferred, node) + real(weights, cell) * at(guesses, cell);
       }
     }
   }
-  const total = self.slice();
-  for (let node = total.length - 1; node > 0; node--) {
-    total[at(tree.parents, node)] = at(total, at(tree.parents, node)) + at(total, node);
-  }
-  return { tree, weight, self, total, inferred, all: at(total, 0) };
+  const total = withCallees(tree, self);
+  return { tree, weight, self, total, inferred, all: real(total, 0) };
 }
 
 export interface Sums {
@@ -96,18 +110,20 @@ export interface Sums {
   label: Label;
   self: number;
   total: number;
-  inferred: number;
+  inferred: { self: number; total: number };
 }
 
 /** Each function that has any weight. */
 export function byFunction({ tree, self, total, inferred }: Weighed): Sums[] {
-  const sums = tree.labels.map((label, id) => ({ id, label, self: 0, total: 0, inferred: 0 }));
+  const sums = tree.labels.map((label, id) => ({ id, label, self: 0, total: 0, inferred: { self: 0, total: 0 } }));
+  const inferredTotal = withCallees(tree, inferred);
   for (let node = 1; node < total.length; node++) {
-    const sum = at(total, node) > 0 ? sums[at(tree.functions, node)] : undefined;
+    const sum = real(total, node) > 0 ? sums[word(tree.functions, node)] : undefined;
     if (sum) {
-      sum.self += at(self, node);
-      sum.inferred += at(inferred, node);
-      sum.total += at(total, node) * at(tree.outermost, node);
+      sum.self += real(self, node);
+      sum.inferred.self += real(inferred, node);
+      sum.inferred.total += real(inferredTotal, node) * at(tree.outermost, node);
+      sum.total += real(total, node) * at(tree.outermost, node);
     }
   }
   return sums.filter((sum) => sum.total > 0 && !sum.label.is_marker);
@@ -134,10 +150,10 @@ function branch(weighed: Weighed, id: number, members: Members, grow: Grow, self
   const branches = (): Branch[] => {
     const groups = new Map<number, Members>();
     grow(members, (node, weight) => {
-      const group = groups.get(at(weighed.tree.functions, node)) ?? { nodes: [], weights: [] };
+      const group = groups.get(word(weighed.tree.functions, node)) ?? { nodes: [], weights: [] };
       group.nodes.push(node);
       group.weights.push(weight);
-      groups.set(at(weighed.tree.functions, node), group);
+      groups.set(word(weighed.tree.functions, node), group);
     });
     const all = [...groups].map(([id, group]) => branch(weighed, id, group, grow, self));
     return all.sort((a, b) => b.total - a.total || a.id - b.id);
@@ -149,7 +165,7 @@ function branch(weighed: Weighed, id: number, members: Members, grow: Grow, self
 function nodesOf({ tree, total }: Weighed, id: number): number[] {
   const nodes: number[] = [];
   for (let node = 1; node < total.length; node++) {
-    if (at(tree.functions, node) === id && at(total, node) > 0) nodes.push(node);
+    if (word(tree.functions, node) === id && real(total, node) > 0) nodes.push(node);
   }
   return nodes;
 }
@@ -160,13 +176,13 @@ export function callees(weighed: Weighed, id = -1): Branch {
   const nodes = id < 0 ? [0] : nodesOf(weighed, id).filter((node) => at(tree.outermost, node) === 1);
   const grow: Grow = (members, add) => {
     for (const node of members.nodes) {
-      for (let child = at(tree.firstChild, node); child > 0; child = at(tree.nextSibling, child)) {
-        if (at(total, child) > 0) add(child, at(total, child));
+      for (let child = word(tree.firstChild, node); child > 0; child = word(tree.nextSibling, child)) {
+        if (real(total, child) > 0) add(child, real(total, child));
       }
     }
   };
-  const own = (members: Members): number => members.nodes.reduce((sum, node) => sum + at(self, node), 0);
-  return branch(weighed, id, { nodes, weights: nodes.map((node) => at(total, node)) }, grow, own);
+  const own = (members: Members): number => members.nodes.reduce((sum, node) => sum + real(self, node), 0);
+  return branch(weighed, id, { nodes, weights: nodes.map((node) => real(total, node)) }, grow, own);
 }
 
 /** Who calls a function, or without one who calls each place where weight is spent. */
@@ -174,7 +190,7 @@ export function callers(weighed: Weighed, id = -1): Branch {
   const { tree, self, total } = weighed;
   const climb: Grow = ({ nodes, weights }, add) => {
     for (let nth = 0; nth < nodes.length; nth++) {
-      const parent = at(tree.parents, at(nodes, nth));
+      const parent = word(tree.parents, at(nodes, nth));
       if (parent > 0) add(parent, at(weights, nth));
     }
   };
@@ -183,17 +199,17 @@ export function callers(weighed: Weighed, id = -1): Branch {
     const start: Grow = (members, add) => {
       if (members !== root) return climb(members, add);
       for (let node = 1; node < self.length; node++) {
-        if (at(self, node) > 0) add(node, at(self, node));
+        if (real(self, node) > 0) add(node, real(self, node));
       }
     };
     return branch(weighed, id, root, start, () => 0);
   }
   // In recursion, a weight belongs to the innermost call of the function.
-  const weights = new Map(nodesOf(weighed, id).map((node) => [node, at(total, node)]));
+  const weights = new Map(nodesOf(weighed, id).map((node) => [node, real(total, node)]));
   for (const node of weights.keys()) {
-    let outer = at(tree.outermost, node) ? 0 : at(tree.parents, node);
-    while (outer > 0 && at(tree.functions, outer) !== id) outer = at(tree.parents, outer);
-    if (outer > 0) weights.set(outer, (weights.get(outer) ?? 0) - at(total, node));
+    let outer = at(tree.outermost, node) ? 0 : word(tree.parents, node);
+    while (outer > 0 && word(tree.functions, outer) !== id) outer = word(tree.parents, outer);
+    if (outer > 0) weights.set(outer, (weights.get(outer) ?? 0) - real(total, node));
   }
   return branch(weighed, id, { nodes: [...weights.keys()], weights: [...weights.values()] }, climb, () => 0);
 }
@@ -203,9 +219,9 @@ export function matched({ tree, total }: Weighed, matches: boolean[]): number {
   const isInside = new Uint8Array(total.length);
   let sum = 0;
   for (let node = 1; node < total.length; node++) {
-    const isOutside = at(isInside, at(tree.parents, node)) === 0;
-    isInside[node] = Number(!isOutside || matches[at(tree.functions, node)]);
-    sum += isOutside && at(isInside, node) === 1 ? at(total, node) : 0;
+    const isOutside = at(isInside, word(tree.parents, node)) === 0;
+    isInside[node] = Number(!isOutside || matches[word(tree.functions, node)]);
+    sum += isOutside && at(isInside, node) === 1 ? real(total, node) : 0;
   }
   return sum;
 }

@@ -66,8 +66,9 @@ export function Weigh({ run, state, children }: Props & { children: (value: Weig
 /** A view that has several parts, of which one is shown. */
 export function Choice({
   parts,
+  note,
   ...props
-}: Props & { parts: Record<string, (props: Props) => JSX.Element> }): JSX.Element {
+}: Props & { parts: Record<string, (props: Props) => JSX.Element>; note?: string | false }): JSX.Element {
   const [chosen, choose] = useState(0);
   const Shown = Object.values(parts)[chosen];
   return (
@@ -78,6 +79,7 @@ export function Choice({
             {title}
           </button>
         ))}
+        {note && <span>{note}</span>}
       </p>
       {Shown && <Shown {...props} />}
     </>

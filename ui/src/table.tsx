@@ -24,6 +24,8 @@ interface TableProps<R> {
 }
 
 const PAGE = 100;
+/** The server sends no more. */
+const MOST_ROWS = 5000;
 
 /** A column of numbers. None and zero are left blank, so that the eye finds the rest. */
 export function numbers<R>(
@@ -53,7 +55,15 @@ export function Table<R>({ rows, columns, search, empty, open }: TableProps<R>):
     };
     return sort ? kept.sort((a, b) => sort.sign * order(a, b)) : kept;
   }, [rows, search, sort]);
-  if (sorted.length === 0) return <Empty>{rows.length > 0 ? "Nothing matches the search." : empty}</Empty>;
+  const cut =
+    rows.length === MOST_ROWS && ` Only the first ${count(MOST_ROWS)} rows are here: \`whyslow report\` has all.`;
+  if (sorted.length === 0)
+    return (
+      <Empty>
+        {rows.length > 0 ? "Nothing matches the search." : empty}
+        {cut}
+      </Empty>
+    );
 
   const heading = (column: Column<R>, nth: number): JSX.Element => {
     const sign = sort?.nth === nth ? sort.sign : 0;
@@ -94,6 +104,7 @@ export function Table<R>({ rows, columns, search, empty, open }: TableProps<R>):
           Show more of the {sorted.length.toLocaleString("en-US")} rows
         </button>
       )}
+      {cut && <p class="notice">{cut}</p>}
     </div>
   );
 }

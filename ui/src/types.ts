@@ -80,11 +80,11 @@ change_high_ns: number | null,
  */
 significant: boolean,
 /**
- * Its self cost before.
+ * Its amount before.
  */
 before: number,
 /**
- * Its self cost after.
+ * Its amount after.
  */
 after: number,
 /**
@@ -103,6 +103,18 @@ unit: string,
  * A line's text.
  */
 source: string | null,
+/**
+ * What tells apart the rows of one place, such as a thread's state. In a tree, the function above.
+ */
+item: string | null,
+/**
+ * The number of calls, waits, pauses or the like before, in a view that counts them.
+ */
+before_count: number | null,
+/**
+ * That number after.
+ */
+after_count: number | null,
 /**
  * The demangled name.
  */
@@ -507,6 +519,10 @@ loop: number | null,
  * The row that it jumps to, counted from 0.
  */
 jumps_to: number | null,
+/**
+ * Whether it calls a function, or the kernel.
+ */
+is_call: boolean,
 /**
  * The samples that landed on it.
  */
@@ -1043,6 +1059,10 @@ sizes: { [key in number]: number },
  * Freed blocks by lifetime: under 1 µs, under 10 µs, and so on to 1 s or more.
  */
 lifetimes: [number, number, number, number, number, number, number, number],
+/**
+ * The position of the median among those.
+ */
+median_lifetime: number | null,
 /**
  * The demangled name.
  */

@@ -194,7 +194,7 @@ describe("the page", { skip: !CHROMIUM && "Chromium is not installed" }, () => {
     assert.deepEqual([await picture.locator("parsererror, img").count(), picture.problems], [0, []]);
   });
 
-  const published = join(ROOT, "../shared/formats/perf-data");
+  const published = join(process.env.PUBLISHED_PROFILES ?? join(ROOT, "../shared/formats"), "perf-data");
   const skip = !existsSync(published) && "the published perf.data files are not here";
   test("the counters' tables have the command line's rows", { skip }, async () => {
     for (const [part, view, field, file] of [

@@ -105,14 +105,21 @@ impl<'a> Analysis<'a> {
             &filter.processes,
             profile.processes.values().map(|process| (process.pid, process.name.as_str())),
         )?;
-        Ok(match &query.event {
+        let asked = match &query.event {
             None => EventId(0),
             Some(wanted) => {
                 let named = |name: fn(&Event) -> &str| events.iter().find(|it| name(it.1).eq_ignore_ascii_case(wanted));
                 (named(|event| &event.name).or_else(|| named(Event::bare_name)).map(|(id, _)| id))
                     .ok_or_else(|| QueryError::new("event", wanted, events.values().map(|event| event.name.as_str())))?
             }
-        })
+        };
+        // Wall time adds samples to waits, so they must be of time.
+        if query.weight == Weight::Wall && events.has(asked) && events[asked].unit != Unit::Nanoseconds {
+            let timer = events.iter().find(|it| it.1.unit == Unit::Nanoseconds).map(|it| it.0);
+            return timer
+                .ok_or_else(|| QueryError::new("event", "cpu-clock", events.values().map(|it| it.name.as_str())));
+        }
+        Ok(asked)
     }
 
     /// Applies `query`.
@@ -239,10 +246,6 @@ impl<'a> Analysis<'a> {
     /// The same for only the functions that have this share of the samples.
     pub(crate) fn evidence_from(&self, least_share: f64) -> Evidence<'a> {
         Evidence::new(self.profile, self.samples().filter(|it| it.event == self.event), least_share)
-    }
-
-    pub(crate) fn usable_cores(&self) -> Option<f64> {
-        self.profile.progress.usable_cores.or(self.profile.meta.machine.usable_cores)
     }
 
     pub(crate) fn share(&self, weight: u64) -> f64 {

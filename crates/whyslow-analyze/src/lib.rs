@@ -11,6 +11,7 @@ pub mod findings;
 mod own;
 pub mod page;
 mod pauses;
+mod ranks;
 mod slots;
 mod summary;
 mod totals;

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use whyslow_profile::{
-    Collection, Duty, ModuleId, ModuleKind, Nanos, Pause, ProcessId, Profile, Role, Span, StackId, Table, Thread,
-    ThreadId,
+    Collection, Duty, ModuleId, ModuleKind, Nanos, Pause, ProcessId, Profile, Role, Span, StackId, Table, ThreadId,
 };
 
 use crate::Analysis;
@@ -35,10 +34,9 @@ fn helpers(profile: &Profile) -> Table<ThreadId, Option<Duty>> {
         .iter()
         .for_each(|sample| threads[sample.thread] = join(threads[sample.thread], stacks[sample.stack]));
     // A process's first thread may not have got that far.
-    let is_first = |thread: &Thread| thread.tid == profile.processes[thread.process].pid;
     threads
         .iter()
-        .map(|(id, &seen)| (seen == (true, false) && !is_first(&profile.threads[id])).then_some(Duty::Serving))
+        .map(|(id, &seen)| (seen == (true, false) && !profile.is_first(id)).then_some(Duty::Serving))
         .collect()
 }
 

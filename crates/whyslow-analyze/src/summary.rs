@@ -137,7 +137,7 @@ impl Analysis<'_> {
                 .and_then(|event| share(1_000_000_000, event.period?)),
             processes: processes.values().filter(|&&kept| kept).count(),
             threads,
-            usable_cores: self.usable_cores(),
+            usable_cores: profile.usable_cores(),
             is_whole_run: profile.progress.exit_status.is_some()
                 && meta.delay == 0
                 && self.times() == (0..profile.progress.duration),

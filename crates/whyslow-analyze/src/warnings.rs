@@ -103,7 +103,7 @@ impl Analysis<'_> {
         mode.map(str::to_owned).into_iter().chain(cut).collect()
     }
 
-    fn about_waits(&self, summary: &Summary) -> Vec<String> {
+    pub(crate) fn about_waits(&self, summary: &Summary) -> Vec<String> {
         let (mut all, mut estimated, mut uncaught, mut unsure) = (0, 0, 0, 0);
         for sleep in self.sleeps() {
             all += sleep.blocked;

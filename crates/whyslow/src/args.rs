@@ -141,7 +141,7 @@ pub struct Selection {
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     weight: WeightName,
     /// The sampled event to show [default: the first]
-    #[arg(long, value_name = "NAME")]
+    #[arg(short, long, value_name = "NAME")]
     event: Option<String>,
     /// Functions, files or modules that are your own code [default: a guess]
     #[arg(long, value_name = "REGEX")]

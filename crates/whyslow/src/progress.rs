@@ -36,7 +36,7 @@ impl Default for Progress {
 /// The terminal's size, if we may draw on it: not from the background, nor while a full-screen program has it.
 fn free_terminal() -> Option<(u16, u16)> {
     let stderr = io::stderr();
-    let is_capable = stderr.is_terminal() && std::env::var("TERM").is_ok_and(|name| name != "dumb");
+    let is_capable = stderr.is_terminal() && !console::is_dumb();
     let is_free = || {
         tcgetpgrp(&stderr) == Ok(getpgrp())
             && tcgetattr(&stderr).is_ok_and(|mode| mode.local_flags.contains(LocalFlags::ICANON))

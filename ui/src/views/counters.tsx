@@ -18,6 +18,7 @@ function List<R>({ flags, columns, ...props }: ListProps<R>): JSX.Element {
   const empty = (
     <>
       This needs hardware counters. Where there are some, record with <code>whyslow record {flags} PROGRAM</code>.
+      {props.state.range && " A processor trace has only totals for the whole run: clear the range to see them."}
     </>
   );
   const known = (rows: R[]): Column<R>[] => columns.filter((it) => rows.some((row) => it.value(row) !== null));
@@ -42,9 +43,9 @@ function Functions(props: Props): JSX.Element {
     ),
     numbers("mispredicts", (row) => row.branch_miss_rate, percent),
     numbers("cache misses", (row) => row.cache_miss_rate, percent),
-    numbers("front end", (row) => row.frontend_bound, percent),
-    numbers("bad guesses", (row) => row.bad_speculation, percent),
-    numbers("back end", (row) => row.backend_bound, percent),
+    numbers("frontend", (row) => row.frontend_bound, percent),
+    numbers("bad speculation", (row) => row.bad_speculation, percent),
+    numbers("backend", (row) => row.backend_bound, percent),
     numbers("retiring", (row) => row.retiring, percent),
     {
       title: "function",

@@ -1,8 +1,7 @@
 // Pauses for garbage collection, and the objects that live through them.
 import type { JSX } from "preact";
-import { useState } from "preact/hooks";
 import { bytes, count, time } from "../format";
-import { Ask, NeedsHeap, type Props } from "../parts";
+import { Ask, Choice, NeedsHeap, type Props } from "../parts";
 import { link, type State } from "../state";
 import { type Column, numbers, Table } from "../table";
 import { snap } from "../timeline";
@@ -54,22 +53,8 @@ function Survivors(props: Props): JSX.Element {
 }
 
 export function Gc(props: Props): JSX.Element {
-  const [showsPauses, setShowsPauses] = useState(true);
   const { gc_pause_ns, gc_share } = props.run.summary;
-  return (
-    <>
-      <p class="subject">
-        <button type="button" aria-pressed={showsPauses} onClick={() => setShowsPauses(true)}>
-          Pauses
-        </button>
-        <button type="button" aria-pressed={!showsPauses} onClick={() => setShowsPauses(false)}>
-          What survives
-        </button>
-        <span>
-          {gc_pause_ns !== null && `In the whole run: ${time(gc_pause_ns)}, or ${Math.round(100 * (gc_share ?? 0))}%.`}
-        </span>
-      </p>
-      {showsPauses ? <Pauses {...props} /> : <Survivors {...props} />}
-    </>
-  );
+  const note =
+    gc_pause_ns !== null && `In the whole run: ${time(gc_pause_ns)}, or ${Math.round(100 * (gc_share ?? 0))}%.`;
+  return <Choice {...props} parts={{ Pauses, "What survives": Survivors }} note={note} />;
 }

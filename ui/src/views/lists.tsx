@@ -1,9 +1,9 @@
 // The views that are tables.
 import type { JSX } from "preact";
-import { useMemo, useState } from "preact/hooks";
+import { useMemo } from "preact/hooks";
 import { byFunction, type Sums, type Weighed } from "../calls";
 import { amounts, bytes, count, plain, time, where } from "../format";
-import { Ask, Name, NeedsHeap, type Props, Share, Weigh, Where } from "../parts";
+import { Ask, Choice, Name, NeedsHeap, type Props, Share, Weigh, Where } from "../parts";
 import { link, type State } from "../state";
 import { type Column, numbers, Table } from "../table";
 import { snap } from "../timeline";
@@ -21,7 +21,7 @@ function Functions({ run, state, go, weighed }: Props & { weighed: Weighed }): J
   const share = (title: "self" | "total"): Column<Sums> => ({
     title,
     value: (row) => row[title],
-    show: (row) => <Share share={row[title] / weighed.all} inferred={row.inferred > row[title] / 2} />,
+    show: (row) => <Share share={row[title] / weighed.all} inferred={row.inferred[title] > row[title] / 2} />,
     width: 96,
     numeric: true,
   });
@@ -115,13 +115,14 @@ function Stuck({ row }: { row: Deadlock }): JSX.Element {
       row.stack.findIndex((place) => place.function === row.function),
     ),
   );
+  const holder = row.holder_tid === null ? "a thread" : `thread ${row.holder_tid}`;
   return (
     <div class="stuck">
       <b>
         {row.basis === "inferred" ? "Probable deadlock" : "Deadlock"} {row.deadlock}:
       </b>{" "}
-      thread {row.tid} ({plain(row.thread)}) waits for {plain(row.lock ?? "a thread to end")}
-      {row.holder_tid !== null && `, held by thread ${row.holder_tid}`}
+      thread {row.tid} ({plain(row.thread)}) waits for {plain(row.lock ?? `${holder} to end`)}
+      {row.lock !== null && row.holder_tid !== null && `, held by ${holder}`}
       <pre>{stack.slice(0, 4).map((place) => `${plain(place.function)}  ${plain(where(place))}\n`)}</pre>
     </div>
   );
@@ -186,10 +187,8 @@ export function Stalls(props: Props): JSX.Element {
   );
 }
 
-export function Heap(props: Props): JSX.Element {
-  const [resource, setResource] = useState("heap");
+function Allocations({ resource, ...props }: Props & { resource: string }): JSX.Element {
   const state: State = { ...props.state, weight: "bytes" };
-  if (props.run.summary.heap === null) return <NeedsHeap />;
   const columns: Column<HeapRow>[] = [
     numbers("bytes", (row) => row.bytes, bytes),
     numbers("calls", (row) => row.calls, count),
@@ -199,21 +198,20 @@ export function Heap(props: Props): JSX.Element {
     { title: "type", value: (row) => row.type },
     ...(resource === "heap" ? placeColumns<HeapRow>(state) : []),
   ];
-  const choice = (name: string, title: string): JSX.Element => (
-    <button type="button" aria-pressed={resource === name} onClick={() => setResource(name)}>
-      {title}
-    </button>
-  );
   return (
-    <>
-      <p class="subject">
-        {choice("heap", "By site")}
-        {choice("types", "By type")}
-        <span>{props.run.summary.heap === "sampled" && "Sampled, so figures below a few megabytes are rough."}</span>
-      </p>
-      <Ask<HeapRow[]> {...props} resource={resource}>
-        {(rows) => <Table rows={rows} columns={columns} search={state.search} empty="Nothing was allocated." />}
-      </Ask>
-    </>
+    <Ask<HeapRow[]> {...props} resource={resource}>
+      {(rows) => <Table rows={rows} columns={columns} search={state.search} empty="Nothing was allocated." />}
+    </Ask>
   );
+}
+
+const HEAP_PARTS = {
+  "By site": (props: Props) => <Allocations {...props} resource="heap" />,
+  "By type": (props: Props) => <Allocations {...props} resource="types" />,
+};
+
+export function Heap(props: Props): JSX.Element {
+  if (props.run.summary.heap === null) return <NeedsHeap />;
+  const note = props.run.summary.heap === "sampled" && "Sampled, so figures below a few megabytes are rough.";
+  return <Choice {...props} parts={HEAP_PARTS} note={note} />;
 }

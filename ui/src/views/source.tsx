@@ -16,14 +16,13 @@ const isSame = (a: Key | null, b: Key): boolean =>
   a !== null && a.line !== null && a.line === b.line && a.file === b.file;
 const offset = (row: Instruction): string => `${row.offset < 0 ? "-" : "+"}0x${Math.abs(row.offset).toString(16)}`;
 
-function remark({ memory, targets, callee_share, text }: Instruction): string {
+function remark({ memory, targets, callee_share, is_call }: Instruction): string {
   const pattern = memory?.stride_bytes ? `stride ${memory.stride_bytes}` : memory?.pattern;
   const reach =
     memory?.footprint_bytes &&
     memory.pattern !== "fixed" &&
     `${pattern} over ${bytes(memory.footprint_bytes)} (${memory.fits_in})`;
-  const under =
-    callee_share >= 0.001 && text.startsWith("call") && `${percent(callee_share)} of the profile is under it`;
+  const under = callee_share >= 0.001 && is_call && `${percent(callee_share)} of the profile is under it`;
   return [reach, targets.length > 1 && `${targets.length} targets`, under].filter(Boolean).join("; ");
 }
 

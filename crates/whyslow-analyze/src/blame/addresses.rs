@@ -122,7 +122,7 @@ impl<'a> Addresses<'a> {
     }
 
     fn find_shared_lines(&self) -> FxHashMap<(ProcessId, u64), Sharing> {
-        let cores = self.profile.progress.usable_cores.or(self.profile.meta.machine.usable_cores);
+        let cores = self.profile.usable_cores();
         if self.profile.threads.len() < 2 || cores.is_some_and(|cores| cores <= 1.0) {
             return FxHashMap::default();
         }

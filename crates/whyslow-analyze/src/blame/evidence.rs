@@ -62,9 +62,7 @@ fn key(profile: &Profile, module: ModuleId, piece: &Code) -> Key {
 /// The function whose saved code a frame may be in.
 fn function(profile: &Profile, frame: &Frame) -> Option<Key> {
     let &Frame::Code { module, address } = frame else { return None };
-    let code = &profile.symbols.get(&module)?.code;
-    let piece = code[..code.partition_point(|code| code.start <= address)].last()?;
-    (address - piece.start < piece.bytes.len() as u64).then(|| key(profile, module, piece))
+    Some(key(profile, module, profile.symbols.get(&module)?.code_at(address)?))
 }
 
 /// The functions that have at least `least` of the weight, in themselves and in their direct callees.

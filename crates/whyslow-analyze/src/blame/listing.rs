@@ -54,7 +54,8 @@ pub(crate) struct Listing<'a> {
 impl<'a> Listing<'a> {
     /// `pieces` are in order of address, and there is at least one.
     pub(crate) fn new(module: ModuleId, pieces: Vec<&'a Code>, core: &Core) -> Self {
-        let mut instructions: Vec<Instruction> = Vec::with_capacity(pieces.iter().map(|code| code.bytes.len() / 3).sum());
+        let mut instructions: Vec<Instruction> =
+            Vec::with_capacity(pieces.iter().map(|code| code.bytes.len() / 3).sum());
         pieces.iter().for_each(|code| instructions.extend(arch::instructions(&code.bytes, code.start, core)));
         let function = pieces[0].function;
         let mut listing = Self {
@@ -160,7 +161,10 @@ impl<'a> Listing<'a> {
     /// The largest sets of blocks in `region`, which is sorted, that all lead to each other.
     fn cycles(&self, region: &[usize]) -> Vec<Vec<usize>> {
         let edges = region.iter().zip(0..).flat_map(|(&block, from)| {
-            self.blocks[block].successors.iter().filter_map(move |to| Some((from, region.binary_search(to).ok()? as u32)))
+            self.blocks[block]
+                .successors
+                .iter()
+                .filter_map(move |to| Some((from, region.binary_search(to).ok()? as u32)))
         });
         let graph: DiGraph<(), ()> = DiGraph::from_edges(edges);
         let is_cycle = |nodes: &Vec<NodeIndex>| nodes.len() > 1 || graph.contains_edge(nodes[0], nodes[0]);

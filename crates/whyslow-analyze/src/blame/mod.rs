@@ -20,6 +20,7 @@ mod tests;
 
 use std::cell::OnceCell;
 
+pub(crate) use addresses::LINE_BYTES;
 pub use addresses::Sharing;
 pub use causes::Cause;
 pub use correct::correct_skid;

@@ -206,9 +206,9 @@ fn entries(analysis: &Analysis<'_>, level: Level) -> Vec<Entry> {
             busy.map(|(state, time)| Entry::named("[all threads]", time).of(state)).collect()
         }
         Level::Lock => each(locks::rows(analysis), |it| Entry::new(it.place, it.wait_ns).times(it.count)),
-        Level::Stall => each(stalls::rows(analysis, stalls::DEFAULT_THRESHOLD), |it| {
-            Entry::new(it.place, it.duration_ns).times(1)
-        }),
+        Level::Stall => {
+            each(stalls::rows(analysis, stalls::DEFAULT_THRESHOLD), |it| Entry::new(it.place, it.duration_ns).times(1))
+        }
         Level::Deadlock => each(deadlocks::rows(analysis), |it| Entry::new(it.place, it.wait_ns).times(1)),
         Level::Call => each(calls::rows(analysis), |it| {
             Entry::new(it.place, it.total_ns.unwrap_or(0)).times(it.calls.unwrap_or(0))
@@ -216,7 +216,10 @@ fn entries(analysis: &Analysis<'_>, level: Level) -> Vec<Entry> {
         Level::Footprint => {
             let rows = footprint::rows(analysis, STRETCHES);
             let peak = |of: fn(&footprint::Row) -> Option<u64>| rows.iter().filter_map(of).max().unwrap_or(0);
-            vec![Entry::named("[live heap]", peak(|it| Some(it.live_bytes))), Entry::named("[resident]", peak(|it| it.rss_bytes))]
+            vec![
+                Entry::named("[live heap]", peak(|it| Some(it.live_bytes))),
+                Entry::named("[resident]", peak(|it| it.rss_bytes)),
+            ]
         }
         Level::Pause => each(gc::rows(analysis), |it| {
             Entry::named("[collector]", it.pause_ns).of(it.generation).times(it.count.into())
@@ -244,13 +247,17 @@ fn lack(analysis: &Analysis<'_>, level: Level) -> Option<&'static str> {
         _ if analysis.weight() == Weight::Bytes && profile.meta.heap.is_none() => {
             Some("allocations: record it with --heap")
         }
-        Level::Thread | Level::Cores | Level::Lock | Level::Stall | Level::Deadlock if profile.spans.values().all(Vec::is_empty) => {
+        Level::Thread | Level::Cores | Level::Lock | Level::Stall | Level::Deadlock
+            if profile.spans.values().all(Vec::is_empty) =>
+        {
             Some("states of threads: record it with whyslow")
         }
         Level::Call if profile.tracing.is_none() && profile.calls.is_empty() => {
             Some("traced calls: record it with --trace FUNCTION")
         }
-        Level::Cycles if uarch::rows(analysis).iter().all(|it| it.cycles.is_none()) => Some("cycles and instructions: record both with --event"),
+        Level::Cycles if uarch::rows(analysis).iter().all(|it| it.cycles.is_none()) => {
+            Some("cycles and instructions: record both with --event")
+        }
         Level::Memory | Level::CacheLine if profile.accesses.is_empty() => {
             Some("sampled loads: record it with --event mem-loads")
         }

@@ -84,10 +84,8 @@ fn awaited(wait: &Wait) -> Option<Awaited> {
 fn by_importance(analysis: &Analysis<'_>) -> Vec<ThreadId> {
     let profile = analysis.profile;
     let importance = |&id: &ThreadId| {
-        let (thread, running) =
-            (&profile.threads[id], profile.spans[id].iter().map(|span| span.running).sum::<Nanos>());
-        let is_first = thread.tid == profile.processes[thread.process].pid;
-        std::cmp::Reverse(running.saturating_mul(if is_first { FIRST_THREAD } else { 1 }))
+        let running = profile.spans[id].iter().map(|span| span.running).sum::<Nanos>();
+        std::cmp::Reverse(running.saturating_mul(if profile.is_first(id) { FIRST_THREAD } else { 1 }))
     };
     let mut threads: Vec<ThreadId> = analysis.program_threads().collect();
     threads.sort_by_cached_key(importance);

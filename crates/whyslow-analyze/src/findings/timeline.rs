@@ -69,7 +69,7 @@ impl Timeline {
             running: Vec::new(),
             demand: Vec::new(),
             paused: Vec::new(),
-            cores: analysis.usable_cores().unwrap_or(1.0).max(f64::MIN_POSITIVE),
+            cores: analysis.profile.usable_cores().unwrap_or(1.0).max(f64::MIN_POSITIVE),
             is_known: analysis.profile.spans.values().flatten().any(|span| span.running > 0),
         };
         let (mut running, mut demand) = (timeline.level(), timeline.level());

@@ -69,13 +69,18 @@ pub fn run(analysis: &Analysis<'_>) -> Run {
         unit: weight.unit(profile, analysis.event),
         parts: weight.parts().to_vec(),
     };
+    let adds_up = |&weight: &Weight| weight != Weight::Wall || analysis.unit == Unit::Nanoseconds;
     Run {
-        warnings: analysis.warnings(&summary),
+        warnings: [analysis.warnings(&summary), analysis.about_waits(&summary)].concat(),
         summary,
         from_ns: analysis.times().start,
         to_ns: analysis.times().end,
         bucket_ns: analysis.bucket(),
         threads: profile.threads.values().map(thread).collect(),
-        weights: [Weight::Cpu, Weight::Wait, Weight::Wall, Weight::Bytes].map(weighting).to_vec(),
+        weights: [Weight::Cpu, Weight::Wait, Weight::Wall, Weight::Bytes]
+            .into_iter()
+            .filter(adds_up)
+            .map(weighting)
+            .collect(),
     }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use whyslow_profile::Runs;
 
 use super::branches::{place, traced};
-use crate::{Analysis, Place};
+use crate::{Analysis, Place, ranks};
 
 /// A longer run than this means that branches between its ends were not recorded.
 const LONGEST_BYTES: u64 = 1 << 16;
@@ -56,14 +56,8 @@ fn traced_row(analysis: &Analysis<'_>, all: &[&Runs]) -> Row {
     let mut times: BTreeMap<u32, u64> = BTreeMap::new();
     all.iter().flat_map(|runs| &runs.times).for_each(|&(cycles, count)| *times.entry(cycles).or_default() += count);
     let (timed_runs, laps) = (times.values().sum::<u64>(), sum(|it| it.shared_laps));
-    let nth_quickest = |nth: u64| {
-        let mut seen = 0;
-        let found = times.iter().find(|&(_, count)| {
-            seen += count;
-            seen > nth
-        });
-        u16::try_from(*found?.0).ok()
-    };
+    let counts = times.iter().map(|(&cycles, &count)| (cycles, count));
+    let percentile = |percent| u16::try_from(ranks::percentile(counts.clone(), percent)?).ok();
     let shared_first = first.filter(|lap| lap.blocks > 1);
     Row {
         from: format!("{:#x}", start.0),
@@ -71,9 +65,9 @@ fn traced_row(analysis: &Analysis<'_>, all: &[&Runs]) -> Row {
         place: place(analysis, start.1),
         count: sum(|it| it.count),
         cycles: (timed_runs > 0).then(|| sum(|it| it.cycles)),
-        min_cycles: nth_quickest(0),
-        median_cycles: nth_quickest(timed_runs / 2),
-        max_cycles: nth_quickest(timed_runs.saturating_sub(1)),
+        min_cycles: percentile(0),
+        median_cycles: percentile(50),
+        max_cycles: percentile(100),
         timed_runs,
         first_cycles: first.filter(|lap| lap.blocks == 1).map(|lap| lap.cycles),
         first_shared_cycles: shared_first.map(|lap| lap.cycles),
@@ -109,7 +103,7 @@ fn from_trails(analysis: &Analysis<'_>) -> Vec<Row> {
             count,
             cycles: cycles.iter().copied().map(u64::from).reduce(|sum, more| sum + more),
             min_cycles: cycles.first().copied(),
-            median_cycles: cycles.get(cycles.len() / 2).copied(),
+            median_cycles: cycles.get(cycles.len().saturating_sub(1) / 2).copied(),
             max_cycles: cycles.last().copied(),
             timed_runs: cycles.len() as u64,
             ..Row::default()

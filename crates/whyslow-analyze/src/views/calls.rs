@@ -7,7 +7,7 @@ use whyslow_profile::{Call, Calls, FrameId, MarkKind, Nanos, ThreadId, Tracing, 
 
 use super::hotspots::hottest_lines;
 use crate::doing::Doing;
-use crate::{Analysis, Place, Reason, bare_name, units};
+use crate::{Analysis, Place, Reason, bare_name, ranks, units};
 
 const SLOWEST: usize = 5;
 /// Only the functions with the most time have their slowest calls looked into.
@@ -117,14 +117,7 @@ fn row(analysis: &Analysis<'_>, function: FrameId, all: &[&Calls], explains: boo
     durations.sort_unstable();
     let (timed, untimed) =
         (durations.iter().map(|it| it.1).sum::<u64>(), all.iter().map(|it| it.sums.untimed).sum::<u64>());
-    let percentile = |percent: u64| {
-        let (rank, mut seen) = ((u128::from(timed) * u128::from(percent)).div_ceil(100) as u64, 0);
-        let reached = durations.iter().find(|it| {
-            seen += it.1;
-            seen >= rank
-        });
-        reached.map(|it| it.0)
-    };
+    let percentile = |percent| ranks::percentile(durations.iter().copied(), percent);
     let mut histogram = BTreeMap::new();
     durations.iter().for_each(|&(mean, count)| {
         *histogram.entry(mean.checked_next_power_of_two().unwrap_or(1 << 63)).or_default() += count

@@ -23,7 +23,7 @@ pub struct Row {
 pub fn rows(analysis: &Analysis<'_>, count: usize) -> Vec<Row> {
     let times = analysis.times();
     let length = (times.end - times.start).div_ceil(count.max(1) as u64).max(1);
-    let usable_cores = analysis.usable_cores();
+    let usable_cores = analysis.profile.usable_cores();
     let row = |start: u64| {
         let end = start.saturating_add(length).min(times.end);
         let (mut running, mut runnable) = (0, 0);

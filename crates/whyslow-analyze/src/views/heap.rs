@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use whyslow_profile::{HeapEntry, HeapFact, ModuleId, Role, SiteId, StackId, Table};
 
-use crate::{Analysis, Place};
+use crate::{Analysis, Place, ranks};
 
 /// How many of the classes of lifetime count as short: those under 100 µs.
 const SHORT_LIFETIMES: usize = 3;
@@ -43,16 +43,15 @@ pub struct Row {
     pub sizes: BTreeMap<u64, u64>,
     /// Freed blocks by lifetime: under 1 µs, under 10 µs, and so on to 1 s or more.
     pub lifetimes: [u64; 8],
+    /// The position of the median among those.
+    pub median_lifetime: Option<usize>,
 }
 
 impl Analysis<'_> {
     /// The heap's entries that the filters keep, each with the position of its type in `types`.
     pub(crate) fn heap_entries(&self, types: &mut indexmap::IndexSet<String>) -> Vec<(&HeapEntry, usize)> {
-        let (times, pattern) = (self.query.filter.times(), &self.query.allocated_type);
-        let mut known = FxHashMap::default();
-        let is_kept = |entry: &&HeapEntry| {
-            times.contains(&entry.time) && self.kept_threads[entry.site.thread] && self.kept_stacks[entry.site.stack]
-        };
+        let (pattern, mut known) = (&self.query.allocated_type, FxHashMap::default());
+        let is_kept = |entry: &&HeapEntry| self.keeps(entry.time, entry.site.thread, entry.site.stack);
         // A runtime's own memory is not the program's to mend.
         let is_runtime = |module| self.profile.roles.contains(&Role::Module(module));
         let runtime_modules =
@@ -122,6 +121,7 @@ fn grouped(analysis: &Analysis<'_>, line: impl Fn(StackId) -> Option<SiteId>) ->
             place: site.map(|site| analysis.place(site)).unwrap_or_default(),
             allocated_type: types[allocated_type].clone(),
             short_lived: row.lifetimes[..SHORT_LIFETIMES].iter().sum(),
+            median_lifetime: ranks::percentile(row.lifetimes.into_iter().enumerate(), 50),
             ..row
         })
         .collect();

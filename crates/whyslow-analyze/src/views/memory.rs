@@ -7,9 +7,8 @@ use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use whyslow_profile::{Access, Level};
 
+use crate::blame::LINE_BYTES;
 use crate::{Analysis, Place};
-
-const LINE_BYTES: u64 = 64;
 
 /// What some accesses took.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

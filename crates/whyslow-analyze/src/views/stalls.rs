@@ -9,7 +9,7 @@ use whyslow_profile::{Blocker, Frame, FrameId, MarkKind, Nanos, Profile, SiteId,
 
 use crate::doing::Doing;
 use crate::waiting::Sleep;
-use crate::{Analysis, Place, Reason};
+use crate::{Analysis, Place, Reason, ranks};
 
 /// People notice a pause from about this long.
 pub const DEFAULT_THRESHOLD: Nanos = 100_000_000;
@@ -195,13 +195,9 @@ fn marked_loops(
         (frame.end - frame.start).saturating_sub(idle) >= threshold
     };
     let marked = |(&name, Frames { longest, lengths }): (&FrameId, &Frames)| {
-        let (mut seen, all) = (0, lengths.values().sum::<u64>());
-        let median = lengths.iter().find(|(_, count)| {
-            seen += *count;
-            2 * seen >= all
-        });
+        let usual = ranks::percentile(lengths.iter().map(|(&length, &count)| (length, count)), 50)?;
         let (absences, name) = (longest.iter().filter(|it| is_busy(it)).cloned().collect(), analysis.names.of(name)[0]);
-        Some(Loop { absences, usual: *median?.0, name: Some(analysis.place(name).function), wait: None })
+        Some(Loop { absences, usual, name: Some(analysis.place(name).function), wait: None })
     };
     frames.iter().filter_map(marked).collect()
 }

@@ -55,7 +55,7 @@ pub(super) fn waits(profile: &Profile) -> Table<ThreadId, Vec<Option<WaitId>>> {
     // A process's first thread gives the others its name, but seldom its job.
     let pool = |id: ThreadId| {
         let thread = &profile.threads[id];
-        (thread.tid != profile.processes[thread.process].pid).then_some((thread.process, thread.name.as_str()))
+        (!profile.is_first(id)).then_some((thread.process, thread.name.as_str()))
     };
     for (id, key) in profile.threads.iter().filter_map(|(id, _)| Some((id, pool(id)?))) {
         pools.entry(key).or_default().push(id);

@@ -119,7 +119,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
              {ENOUGH_RECORDINGS} or more recordings to each of --before and --after."
         ));
     }
-    let mean = |side: &[Tally]| Some((side.iter().map(Tally::total).sum::<Option<f64>>()? / side.len() as f64).round() as u64);
+    let mean =
+        |side: &[Tally]| Some((side.iter().map(Tally::total).sum::<Option<f64>>()? / side.len() as f64).round() as u64);
     let summary = Summary {
         weight: query.weight,
         unit,

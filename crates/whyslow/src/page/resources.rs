@@ -22,10 +22,10 @@ fn table<R: Serialize>(rows: &[R]) -> Answer {
     to_json(&rows[..rows.len().min(MOST_ROWS)])
 }
 
-type Report = (&'static str, fn(&Analysis<'_>) -> Answer);
+type Report = fn(&Analysis<'_>) -> Answer;
 
 /// Those that need only a filter.
-pub const REPORTS: &[Report] = &[
+pub const REPORTS: &[(&str, Report)] = &[
     ("run", |it| to_json(page::run(it))),
     ("lanes", |it| to_json(page::lanes(it))),
     ("findings", |it| to_json(findings::diagnose(it))),
@@ -54,6 +54,10 @@ pub const REPORTS: &[Report] = &[
     ("branches", |it| table(&branches::rows(it))),
     ("blocks", |it| table(&blocks::rows(it))),
 ];
+
+pub fn report(name: &str) -> Option<Report> {
+    REPORTS.iter().find(|it| it.0 == name).map(|it| it.1)
+}
 
 pub fn annotation(analysis: &Analysis<'_>, function: Option<&str>) -> Answer {
     to_json(annotate::annotate(analysis, function).map_err(|error| error.to_string())?)

@@ -11,10 +11,13 @@ use whyslow_analyze::{Analysis, Query, Weight};
 use whyslow_profile::{Profile, Selector};
 
 use super::http::{self, Request, Response};
-use super::resources::{self, Answer, REPORTS};
+use super::resources::{self, Answer};
 
 /// A name that resolves to loopback could be anyone's. These cannot.
 const HOSTS: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
+
+/// What the page asks for first. These are worked out while the browser starts.
+const OPENING: [&str; 3] = ["run", "lanes", "findings"];
 
 #[derive(Deserialize)]
 struct Parameters {
@@ -36,6 +39,8 @@ pub struct Server<'a> {
     query: &'a Query,
     pub changes: Option<Changes>,
     atlas: OnceLock<Result<Atlas, String>>,
+    /// The answers to [`OPENING`], without parameters.
+    opening: [OnceLock<Answer>; OPENING.len()],
 }
 
 fn is_local(host: Option<&str>) -> bool {
@@ -53,7 +58,16 @@ impl<'a> Server<'a> {
         let (address, mut secret) = (listener.local_addr()?, [0; 16]);
         getrandom::fill(&mut secret).map_err(|error| anyhow!("cannot make a token: {error}"))?;
         let token = format!("{:032x}", u128::from_ne_bytes(secret));
-        Ok(Self { listener, address, token, profile, query, changes: None, atlas: OnceLock::new() })
+        Ok(Self {
+            listener,
+            address,
+            token,
+            profile,
+            query,
+            changes: None,
+            atlas: OnceLock::new(),
+            opening: Default::default(),
+        })
     }
 
     pub fn port(&self) -> u16 {
@@ -95,8 +109,12 @@ impl<'a> Server<'a> {
             "cells" => analysed(&|analysis, _| Ok(self.atlas()?.sums(analysis))),
             "annotate" => analysed(&resources::annotation),
             _ => {
-                let (_, report) = REPORTS.iter().find(|report| report.0 == name)?;
-                analysed(&|analysis, _| report(analysis))
+                let report = resources::report(name)?;
+                let answer = || analysed(&|analysis, _| report(analysis));
+                match OPENING.iter().position(|&it| it == name && parameters.is_empty()) {
+                    Some(nth) => self.opening[nth].get_or_init(answer).clone(),
+                    None => answer(),
+                }
             }
         })
     }
@@ -120,8 +138,18 @@ impl<'a> Server<'a> {
         }
     }
 
+    fn prepare(&self) {
+        let Ok(analysis) = Analysis::new(self.profile, self.query) else { return };
+        for (report, answer) in OPENING.into_iter().filter_map(resources::report).zip(&self.opening) {
+            answer.get_or_init(|| report(&analysis));
+        }
+    }
+
     /// Serves until the process is ended.
     pub fn run(&self) {
-        http::serve(&self.listener, |request| self.reply(request));
+        std::thread::scope(|scope| {
+            scope.spawn(|| self.prepare());
+            http::serve(&self.listener, |request| self.reply(request));
+        });
     }
 }

@@ -74,8 +74,7 @@ fn memory(reach: &Reach) -> Option<String> {
 
 fn remarks(row: &Row) -> String {
     // Any instruction can seem to enter the kernel now and then.
-    let is_call = row.text.starts_with("call") || row.text == "syscall";
-    let (least, place) = if is_call { (0.001, "under it") } else { (NOTABLE, "in the kernel from here") };
+    let (least, place) = if row.is_call { (0.001, "under it") } else { (NOTABLE, "in the kernel from here") };
     let calls =
         (row.callee_share >= least).then(|| format!("{} of the profile is {place}", units::percent(row.callee_share)));
     let targets = row.targets.first().map(|first| match row.targets.len() {

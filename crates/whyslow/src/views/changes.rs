@@ -38,7 +38,9 @@ pub fn table(rows: &[Row], page: &mut Page) {
         Column::new("", Kind::Name, rows, |row| row.item.clone().unwrap_or_default()),
     ];
     let source = Column::new("source", Kind::Extra, rows, |row| row.source.clone().unwrap_or_default());
-    page.table(figures.into_iter().chain(details).chain(columns::function_and_line(rows, |row| &row.place)).chain([source]));
+    page.table(
+        figures.into_iter().chain(details).chain(columns::function_and_line(rows, |row| &row.place)).chain([source]),
+    );
 }
 
 /// Shows only the changes that are beyond noise.

@@ -17,7 +17,9 @@ pub fn near_path(file: &str) -> String {
 
 /// A module's name without its version, or the hash that Cargo adds.
 fn library(module: &str) -> String {
-    let Some((stem, _version)) = module.split_once(".so") else { return module.to_owned() };
+    let Some(stem) = module.split_once(".so.").map(|it| it.0).or(module.strip_suffix(".so")) else {
+        return module.to_owned();
+    };
     let is_hash = |text: &str| text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     format!("{}.so", stem.rsplit_once('-').filter(|(_, end)| is_hash(end)).map_or(stem, |(name, _)| name))
 }
@@ -80,4 +82,13 @@ pub fn function_and_line<R>(rows: &[R], place: fn(&R) -> &Place) -> [Column; 2] 
         Column::new("function", Kind::Name, rows, |row| place(row).function.clone()),
         Column::new("where", Kind::Path, rows, |row| location(place(row))),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_library_loses_its_version() {
+        let names = ["libc.so.6", "libstd-0123456789abcdef.so", "ode.solver"].map(super::library);
+        assert_eq!(names, ["libc.so", "libstd.so", "ode.solver"]);
+    }
 }

@@ -23,9 +23,9 @@ pub fn uarch(rows: &[uarch::Row], page: &mut Page) {
         Column::new("IPC", Kind::Number, rows, |row| row.ipc.map(|ipc| format!("{ipc:.2}")).unwrap_or_default()),
         Column::new("mispredicts", Kind::Number, rows, |row| percent(row.branch_miss_rate)),
         Column::new("cache misses", Kind::Number, rows, |row| percent(row.cache_miss_rate)),
-        Column::new("front end", Kind::Number, rows, |row| percent(row.frontend_bound)),
-        Column::new("bad guesses", Kind::Number, rows, |row| percent(row.bad_speculation)),
-        Column::new("back end", Kind::Number, rows, |row| percent(row.backend_bound)),
+        Column::new("frontend", Kind::Number, rows, |row| percent(row.frontend_bound)),
+        Column::new("bad speculation", Kind::Number, rows, |row| percent(row.bad_speculation)),
+        Column::new("backend", Kind::Number, rows, |row| percent(row.backend_bound)),
         Column::new("retiring", Kind::Number, rows, |row| percent(row.retiring)),
         Column::new("function", Kind::Name, rows, |row| row.function.clone()),
     ]);

@@ -13,25 +13,15 @@ fn bytes(bytes: Option<u64>) -> String {
     amount(bytes.unwrap_or(0), Unit::Bytes)
 }
 
-/// The median lifetime of the blocks that were freed.
-fn lifetime(row: &heap::Row) -> String {
-    let (half, mut seen) = (row.lifetimes.iter().sum::<u64>() / 2, 0);
-    let median = row.lifetimes.iter().position(|count| {
-        seen += count;
-        seen > half
-    });
-    median.map(|class| LIFETIMES[class].to_owned()).unwrap_or_default()
-}
-
 pub fn heap(rows: &[heap::Row], page: &mut Page) {
     let [function, line] = function_and_line(rows, |row| &row.place);
     page.table([
         Column::new("bytes", Kind::Number, rows, |row| bytes(Some(row.bytes))),
         Column::new("calls", Kind::Number, rows, |row| amount(row.calls, Unit::Count)),
         Column::new("at peak", Kind::Number, rows, |row| bytes(row.peak_bytes)),
-        Column::new("unfreed", Kind::Number, rows, |row| bytes(row.leaked_bytes)),
+        Column::new("never freed", Kind::Number, rows, |row| bytes(row.leaked_bytes)),
         Column::new("survived", Kind::Number, rows, |row| bytes(row.survived_bytes)),
-        Column::new("lives", Kind::Number, rows, lifetime),
+        Column::new("lives", Kind::Number, rows, |row| row.median_lifetime.map_or("", |it| LIFETIMES[it]).into()),
         Column::new("realloc", Kind::Extra, rows, |row| units::percent(row.reallocs as f64 / row.calls.max(1) as f64)),
         Column::new("type", Kind::Name, rows, |row| row.allocated_type.clone()),
         function,

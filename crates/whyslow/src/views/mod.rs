@@ -132,7 +132,11 @@ impl Printer<'_, '_> {
         command: &str,
         show: fn(&[R], &mut Page),
     ) -> anyhow::Result<()> {
-        let hint = format!("This view needs hardware counters. Where there are some, record with: {command}");
+        let hint = if command == hardware::TRAILS && !self.analysis.profile.runs.is_empty() {
+            "A trace's blocks are totals for the whole run, so --from and --to leave none.".into()
+        } else {
+            format!("This view needs hardware counters. Where there are some, record with: {command}")
+        };
         Self { hints: Vec::from_iter(rows.is_empty().then_some(hint)), ..self }.print(rows, SCREENFUL, show)
     }
 

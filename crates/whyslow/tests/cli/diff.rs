@@ -8,8 +8,9 @@ pub const ONCE: &[Test] = tests![changes_are_found_across_a_rebuild];
 fn changes_are_found_across_a_rebuild(rig: &mut Rig) -> Outcome {
     rig.make(&format!("cp {WORKLOADS}/regress.c {WORKLOADS}/work.h .; (echo; echo; cat regress.c) >moved.c"));
     rig.make("cc -O2 -g regress.c -o old; cc -O2 -g moved.c -o new");
-    rig.sh("./whyslow record -o a --heap=exact ./old 1e8 2e7 0 1 && ./whyslow record -o plain true").ok();
-    rig.sh("./whyslow record -o b --heap=exact ./new 1e8 5e8 500 30").ok();
+    rig.sh("./whyslow record -o a --heap=exact --trace growing ./old 1e8 2e7 0 1 && ./whyslow record -o plain true")
+        .ok();
+    rig.sh("./whyslow record -o b --heap=exact --trace growing ./new 1e8 5e8 500 30").ok();
     let diff = |arguments: &str| {
         Report(serde_json::from_str(&rig.sh(&format!("./whyslow diff --format json {arguments}")).ok().stdout).unwrap())
     };
@@ -22,6 +23,14 @@ fn changes_are_found_across_a_rebuild(rig: &mut Rig) -> Outcome {
     assert!(slept["before"].as_i64() > Some(400_000_000) && slept["change_high"].as_i64() < Some(0), "{slept}");
     let bytes = top("--weight bytes a b");
     assert!(bytes["before"] == 1_000_000 && bytes["after"] == 30_000_000 && bytes["after_ns"].is_null(), "{bytes}");
+    let traced = top("--view calls a b");
+    assert!(traced["function"] == "growing" && traced["significant"] == true && traced["after_count"] == 1, "{traced}");
+    let tree = diff("--view tree a b");
+    assert!(tree.row("growing")["item"] == "main" && tree.row("growing")["significant"] == true, "{:#}", tree.0);
+    assert_eq!(diff("--view callers a b").row("main")["item"], "growing");
+    let states = diff("--view cores a b");
+    assert!(states.rows()[0]["item"] == "running" && states.0["summary"]["after_total"].is_null(), "{:#}", states.0);
+    assert!(rig.sh("./whyslow diff --view calls a plain").stderr.contains("plain: the recording has no traced calls"));
     assert!(diff("b b").rows().iter().all(|row| row["significant"] == false));
     assert!(rig.sh("./whyslow diff --weight bytes a plain").stderr.contains("plain: the recording has no allocations"));
     Ok(())

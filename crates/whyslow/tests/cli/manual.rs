@@ -1,12 +1,13 @@
 //! The tutorial, the man page and the completions; and that views, filters and formats combine.
 
-use crate::rig::{Outcome, Rig, WORKLOADS, need};
+use crate::rig::{Outcome, Rig, WORKLOADS, need, skip_unless};
 use crate::{Test, tests};
 
 pub const ONCE: &[Test] = tests![
     the_tutorials_commands_work,
     the_man_page_and_completions_have_every_command,
-    every_filter_works_in_every_view
+    every_filter_works_in_every_view,
+    wall_time_is_time_whichever_event_is_chosen
 ];
 
 /// A comment `# shows TEXT` says what a command must print.
@@ -61,13 +62,23 @@ fn every_filter_works_in_every_view(rig: &mut Rig) -> Outcome {
         if !["threads", "cores", "footprint"].contains(&view) {
             assert_eq!(rows("--focus nothing-has-this"), 0, "{view}");
         }
+        let diff = rig.sh(&format!("./whyslow diff --format json --view {view} {all} profile.whyslow profile.whyslow"));
+        if ["uarch", "memory", "cache-lines", "branches", "blocks"].contains(&view) {
+            assert!(diff.stderr.contains("--event"), "{view}: {}", diff.stderr);
+        } else {
+            let diff = diff.ok().stdout;
+            assert!(diff.contains(r#""significant":false"#) || rows(all) == 0, "{view}");
+            assert!(!diff.contains(r#""significant":true"#), "{view}");
+        }
     }
-    for view in ["hotspots", "lines", "own", "modules", "waits", "heap"] {
-        let diff = rig
-            .sh(&format!("./whyslow diff --format json --view {view} {all} profile.whyslow profile.whyslow"))
-            .ok()
-            .stdout;
-        assert!(diff.contains(r#""significant":false"#) && !diff.contains(r#""significant":true"#), "{view}");
-    }
+    Ok(())
+}
+
+fn wall_time_is_time_whichever_event_is_chosen(rig: &mut Rig) -> Outcome {
+    skip_unless(rig.can("perf-events"), "perf events are not allowed")?;
+    rig.build("split.c", "");
+    rig.record("--event page-faults ./split 0.2");
+    let total = |flags: &str| rig.report(&format!("--weight wall {flags}")).summary("total");
+    assert_eq!(total("-e page-faults"), total(""));
     Ok(())
 }

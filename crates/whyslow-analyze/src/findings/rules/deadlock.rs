@@ -16,7 +16,8 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
             let awaited = row.lock.as_ref().map_or("a thread to end".into(), |lock| format!("lock {lock}{holder}"));
             format!("Thread {} waits in {place} for {awaited}.", row.tid)
         };
-        let (count, since) = (units::counted(threads.len() as u64, "thread"), units::time(first.start_ns));
+        let count = units::counted(threads.len() as u64, "thread");
+        let since = units::time(threads.iter().map(|row| row.start_ns).fold(0, u64::max));
         let guess = if first.basis == Certainty::Inferred { ", and nothing is left that could wake them" } else { "" };
         let waits: Vec<String> = threads.iter().take(3).map(describe).collect();
         let evidence = format!("{count} stuck from {since} on{guess}. {}", waits.join(" "));

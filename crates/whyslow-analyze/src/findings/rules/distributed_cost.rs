@@ -40,10 +40,7 @@ fn parts<'a>(
         profile.stacks.frames(stack).find(|&frame| names.of(frame).iter().any(|&site| ownership.is_own(site)))?;
     // Rust's older mangling gives every instance of a generic function one name.
     let instance = match profile.frames[frame] {
-        Frame::Code { module, address } => profile.symbols.get(&module).and_then(|symbols| {
-            let code = symbols.code[..symbols.code.partition_point(|code| code.start <= address)].last()?;
-            (address - code.start < code.bytes.len() as u64).then_some(code.start)
-        }),
+        Frame::Code { module, address } => profile.symbols.get(&module).and_then(|it| Some(it.code_at(address)?.start)),
         Frame::Named(_) => None,
     };
     let own: Vec<_> =

@@ -22,7 +22,7 @@ fn serves(case: &Case<'_, '_>, holdup: &Holdup) -> bool {
             && other.blocked() > case.timeline.length / 2
             && profile.threads[other.sleeps[0].thread].process == thread.process
     };
-    let is_first = thread.tid == profile.processes[thread.process].pid;
+    let is_first = profile.is_first(holdup.sleeps[0].thread);
     profile.progress.exit_status.is_none() || !is_first && case.holdups().iter().any(accepts)
 }
 

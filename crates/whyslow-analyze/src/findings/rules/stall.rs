@@ -19,12 +19,11 @@ const MOST_STALLS: usize = 2000;
 /// Whether anyone would notice the stall.
 pub(super) fn is_noticed(case: &Case<'_, '_>, row: &Row) -> bool {
     let (profile, Some(origin)) = (case.analysis.profile, &row.origin) else { return false };
-    let thread = &profile.threads[origin.thread];
     let is_pooled = |stack| {
         let waits_there = |span: &whyslow_profile::Span| span.wait.is_some_and(|it| profile.waits[it].stack == stack);
         profile.spans.iter().any(|(other, spans)| other != origin.thread && spans.iter().any(waits_there))
     };
-    let is_first = thread.tid == profile.processes[thread.process].pid;
+    let is_first = profile.is_first(origin.thread);
     let is_interactive =
         origin.wait.map(|it| (&profile.waits[it.id], it.share)).is_none_or(|(wait, share)| match wait.blocker {
             Blocker::Events => true,

@@ -57,6 +57,8 @@ pub struct Row {
     pub in_loop: Option<usize>,
     /// The row that it jumps to, counted from 0.
     pub jumps_to: Option<usize>,
+    /// Whether it calls a function, or the kernel.
+    pub is_call: bool,
     /// The samples that landed on it.
     pub samples: f64,
     /// Their share.
@@ -213,6 +215,7 @@ fn rows(analysis: &Analysis<'_>, blame: &Blame<'_>) -> Vec<Row> {
             block: listing.block_of[at],
             in_loop: listing.blocks[listing.block_of[at]].in_loop,
             jumps_to: instruction.flow.target().and_then(|target| listing.at(target)),
+            is_call: instruction.flow.is_call() || instruction.kind == whyslow_binary::instruction::Kind::SystemCall,
             samples: tally.map_or(0.0, landed),
             raw_share: tally.map_or(0.0, landed) / all_landed.max(f64::MIN_POSITIVE),
             blame_share: blame.credit[at] / blame.total,

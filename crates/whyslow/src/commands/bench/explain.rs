@@ -67,8 +67,7 @@ pub fn explain(jobs: &[Job], plan: &Plan, rows: &[Row]) -> anyhow::Result<Vec<Ex
     });
     outcome.failure.map_or(Ok(()), Err)?;
     let explanation = |(job, side): (&Job, &[Vec<Tally>; 2])| {
-        let [functions, lines] =
-            [0, 1].map(|level| significant(&diff::rows(&sides[0][level], &side[level])).to_vec());
+        let [functions, lines] = [0, 1].map(|level| significant(&diff::rows(&sides[0][level], &side[level])).to_vec());
         Explanation { command: job.command.clone(), weight: query.weight, recordings: side[0].len(), functions, lines }
     };
     Ok(jobs.iter().zip(&sides).skip(1).map(explanation).collect())

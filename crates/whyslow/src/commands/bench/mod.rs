@@ -113,7 +113,7 @@ impl Ticker {
 
     pub fn new(plan: &Plan) -> Self {
         let is_free = io::stderr().is_terminal() && !plan.shows_output;
-        Self { next: (is_free && std::env::var("TERM").is_ok_and(|name| name != "dumb")).then_some(Duration::ZERO) }
+        Self { next: (is_free && !console::is_dumb()).then_some(Duration::ZERO) }
     }
 
     pub fn show(&mut self, doing: &str, runs: usize, elapsed: Duration) {
@@ -170,7 +170,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if !rows.is_empty() {
         let cpu = whyslow_record::describe_machine(std::process::id()).cpu;
         let summary = Summary { cpu, explanations, counters: rows.iter().map(|row| row.counted.0.clone()).collect() };
-        write(args.format, &summary, &rows, &[results::warnings(&rows), outcome.notes].concat())?;
+        let limit = if args.runs.is_some() { "--runs" } else { "--budget" };
+        write(args.format, &summary, &rows, &[results::warnings(&rows, limit), outcome.notes].concat())?;
     }
     ending
 }

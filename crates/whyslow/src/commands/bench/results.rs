@@ -63,7 +63,8 @@ pub fn row(job: &Job, Series { runs, peak_rss_bytes, figures, comparison }: &Ser
     })
 }
 
-pub fn warnings(rows: &[Row]) -> Vec<String> {
+/// `limit` is the flag that ended the runs.
+pub fn warnings(rows: &[Row], limit: &str) -> Vec<String> {
     let mut warnings = Vec::new();
     let shelled = Vec::from_iter(rows.iter().filter(|row| needs_shell(&row.command)));
     if let Some(row) = shelled.iter().find(|row| shelled.len() < rows.len() && row.median_ns < SHELL_MATTERS_NS) {
@@ -77,7 +78,7 @@ pub fn warnings(rows: &[Row]) -> Vec<String> {
             "There are too few runs for an interval. Two commands need {LEAST_RUNS}, and more need more."
         ));
     } else if rows.iter().any(|row| row.verdict == Some(whyslow_stats::Verdict::Undecided.word())) {
-        warnings.push("More runs would narrow what is undecided: raise --budget.".into());
+        warnings.push(format!("More runs would narrow what is undecided: raise {limit}."));
     }
     warnings
 }

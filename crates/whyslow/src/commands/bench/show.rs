@@ -23,7 +23,7 @@ fn plot(times: &[f64], from: u64, to: u64) -> String {
     bins.iter().map(|count| crate::text::bar((count * 8_usize).div_ceil(tallest), ' ')).collect()
 }
 
-/// Such as `slower: 1.020 times the time (1.015 to 1.026)`, or nothing for the first command.
+/// Such as `slower, at 1.020 times the first's time (1.015 to 1.026)`, or nothing for the first command.
 fn comparison(row: &Row) -> String {
     let Some((verdict, ratio)) = row.verdict.zip(row.ratio) else { return String::new() };
     let range = row.ratio_low.zip(row.ratio_high).map(|(low, high)| format!(" ({low:.3} to {high:.3})"));
@@ -85,7 +85,10 @@ pub fn text(rows: &[Row], explanations: &[Explanation], page: &mut Page) {
         {
             if is_wanted && !rows.is_empty() {
                 page.blank();
-                page.heading(&format!("From 1 to {number}: {} by {level}", diff::Level::Function.subject(explanation.weight)));
+                page.heading(&format!(
+                    "From 1 to {number}: {} by {level}",
+                    diff::Level::Function.subject(explanation.weight)
+                ));
                 changes::table(&rows[..rows.len().min(CHANGES)], page);
             }
         }

@@ -22,7 +22,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
 pub struct Args {
-    /// Write to this file [default: standard error]
+    /// Write to this file, or with - to standard output [default: standard error]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
@@ -139,6 +139,7 @@ fn count(args: &Args) -> anyhow::Result<u8> {
     let counts_kernel = capabilities::kernel_frames().is_ok();
     let plan = Plan::new(&System::at("/".as_ref()), &args.event, counts_kernel).map_err(anyhow::Error::msg)?;
     let out: Box<dyn Write> = match &args.output {
+        Some(path) if path.as_os_str() == "-" => Box::new(io::stdout()),
         Some(path) => Box::new(File::create(path).with_context(|| format!("cannot create {}", path.display()))?),
         None => Box::new(io::stderr()),
     };

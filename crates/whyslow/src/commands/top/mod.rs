@@ -39,11 +39,16 @@ pub struct Args {
     #[arg(long, value_name = "PATH", requires = "system", conflicts_with = "pid")]
     cgroup: Option<PathBuf>,
     /// Show the last this many seconds
-    #[arg(long, value_name = "S", default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=60))]
-    window: u64,
+    #[arg(long, value_name = "S", default_value = "5", value_parser = window)]
+    window: Duration,
     /// Samples per second of CPU time [default: 1000, or 250 by ptrace]
     #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=50_000))]
     rate: Option<u32>,
+}
+
+fn window(text: &str) -> Result<Duration, String> {
+    let is_allowed = |time: &Duration| time.subsec_nanos() == 0 && (1..=60).contains(&time.as_secs());
+    Some(crate::args::seconds(text)?).filter(is_allowed).ok_or("expected whole seconds, from 1 to 60".into())
 }
 
 /// Ends the sampling when the display ends, even by a panic.
@@ -68,8 +73,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let shield = std::process::id();
     let feed = Arc::new(Feed::default());
     let inlet = Arc::clone(&feed);
-    let length = Duration::from_secs(args.window);
-    let watch = Watch::start(target, args.rate, length, move |window| inlet.offer(window), &|| terminal.rescue())?;
+    let watch = Watch::start(target, args.rate, args.window, move |window| inlet.offer(window), &|| terminal.rescue())?;
 
     terminal.close_on_panic();
     let shown = Arc::clone(&terminal);
