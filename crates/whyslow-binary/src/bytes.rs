@@ -1,4 +1,4 @@
-//! A file's bytes, mapped so that only the parts in use are read.
+//! Getting at bytes cheaply: a file's are mapped, so that only the parts in use are read.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -20,6 +20,15 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
         return Err(io::Error::other("not a regular file"));
     }
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+/// Starts to load a byte's cache line, where the CPU can be told to.
+pub(crate) fn prefetch(_byte: &u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has SSE, and a prefetch changes nothing.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::from_ref(_byte).cast());
+    }
 }
 
 impl Contents {

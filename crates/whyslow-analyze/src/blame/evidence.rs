@@ -1,6 +1,9 @@
 //! The samples and operands of every function whose code was saved, by instruction.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
 
 use rustc_hash::FxHashMap;
 use whyslow_binary::arch;
@@ -83,7 +86,27 @@ fn listings<'a>(profile: &'a Profile, core: &Core, weights: &Table<StackId, [u64
             pieces.entry(key(profile, module, code)).or_default().push(code);
         }
     }
-    pieces.into_iter().map(|((module, ..), pieces)| Listing::new(module, pieces, core)).collect()
+    read_all(&Vec::from_iter(pieces), core)
+}
+
+/// Reads the functions on several cores, and keeps their order.
+fn read_all<'a>(functions: &[(Key, Vec<&'a Code>)], core: &Core) -> Vec<Listing<'a>> {
+    /// Fewer are not worth a thread.
+    const EACH: usize = 16;
+    let (next, done) = (AtomicUsize::new(0), Vec::from_iter(functions.iter().map(|_| OnceLock::new())));
+    let work = || {
+        while let nth = next.fetch_add(1, Relaxed)
+            && let Some(((module, ..), pieces)) = functions.get(nth)
+        {
+            done[nth].get_or_init(|| Listing::new(*module, pieces.clone(), core));
+        }
+    };
+    thread::scope(|scope| {
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(functions.len() / EACH);
+        (1..threads).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, work)));
+        work();
+    });
+    done.into_iter().filter_map(OnceLock::into_inner).collect()
 }
 
 fn locate(profile: &Profile, listings: &[Listing<'_>], frame: &Frame) -> Option<At> {

@@ -6,6 +6,7 @@ use gimli::{EndianSlice, EvaluationResult, LittleEndian, Value};
 
 use super::{Registers, StackCopy};
 use crate::arch;
+use crate::bytes::prefetch;
 
 /// A DWARF expression.
 pub(crate) type Expression = Box<[u8]>;
@@ -58,11 +59,17 @@ pub(crate) struct PlainRule {
     saved: Box<[(u16, u32)]>,
 }
 
+/// The stack is fetched this many bytes ahead of the frame in hand.
+const LOOK_AHEAD: usize = 1024;
+
 impl PlainRule {
     /// Turns `registers` into the caller's, or changes nothing if the whole frame is not in `stack`.
     pub(crate) fn apply(&self, registers: &mut Registers, stack: &StackCopy) -> Option<()> {
         let sp = registers.sp();
-        let frame = stack.bytes.get(sp.checked_sub(stack.start)? as usize..)?.get(..self.frame_bytes as usize)?;
+        let rest = stack.bytes.get(sp.checked_sub(stack.start)? as usize..)?;
+        let frame = rest.get(..self.frame_bytes as usize)?;
+        // The copy was made a while ago, and each step needs the one before, so every frame would wait for memory.
+        rest.iter().skip(LOOK_AHEAD).take(frame.len().min(LOOK_AHEAD)).step_by(64).for_each(prefetch);
         for &(register, offset) in &self.saved {
             registers.set(register, u64::from_le_bytes(*frame[offset as usize..].first_chunk()?));
         }

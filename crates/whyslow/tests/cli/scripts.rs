@@ -9,6 +9,7 @@ use crate::{Test, tests};
 pub const ONCE: &[Test] = tests![
     short_python_phases_are_told_from_native_calls,
     javascript_has_lines_in_every_tier,
+    a_javascript_call_is_not_on_its_arguments_line,
     nodes_pauses_and_native_frames_are_seen,
     stripped_go_has_names_lines_and_inlined_calls,
     gos_collector_is_attributed_and_its_idle_threads_are_not,
@@ -206,5 +207,16 @@ fn python_that_runs_itself_again_is_read_afresh(rig: &mut Rig) -> Outcome {
     rig.record(&format!("{python} again.py"));
     let report = rig.report("");
     assert!(["first", "second"].iter().all(|name| report.figure(name, "total_share") > 0.2), "{:#}", report.0);
+    Ok(())
+}
+
+fn a_javascript_call_is_not_on_its_arguments_line(rig: &mut Rig) -> Outcome {
+    let script = "function spin() { for (const end = Date.now() + 400; Date.now() < end; ); }\n\
+                  function idle() {}\nfunction outer() {\n  spin(\n    idle(),\n    idle());\n}\nouter();\n";
+    fs::write(rig.path("bare.js"), script).unwrap();
+    for node in nodes(rig)? {
+        rig.record(&format!("{node} bare.js"));
+        assert_eq!(rig.report("--view tree --focus ^spin$").figure("outer", "line"), 4.0, "{node}");
+    }
     Ok(())
 }
