@@ -181,13 +181,23 @@ impl<'a> Analysis<'a> {
         self.query.weight
     }
 
+    /// The event whose samples count, if there is any.
+    pub fn event(&self) -> Option<&'a Event> {
+        self.profile.meta.events.has(self.event).then(|| &self.profile.meta.events[self.event])
+    }
+
     /// The kept samples, of all events.
     pub(crate) fn samples(&self) -> impl Iterator<Item = &'a Sample> + '_ {
+        self.samples_of_any_stack().filter(|sample| self.kept_stacks[sample.stack])
+    }
+
+    /// The same without `focus` and `ignore`.
+    pub(crate) fn samples_of_any_stack(&self) -> impl Iterator<Item = &'a Sample> + '_ {
         let times = self.query.filter.times();
-        let is_kept = move |sample: &&Sample| {
-            times.contains(&sample.time) && self.kept_threads[sample.thread] && self.kept_stacks[sample.stack]
-        };
-        self.profile.samples.iter().filter(is_kept)
+        self.profile
+            .samples
+            .iter()
+            .filter(move |sample| times.contains(&sample.time) && self.kept_threads[sample.thread])
     }
 
     /// The kept clues.

@@ -107,7 +107,7 @@ impl Analysis<'_> {
 
         let mut processes = Table::filled(profile.processes.len(), false);
         let threads = self.threads().inspect(|&thread| processes[profile.threads[thread].process] = true).count();
-        let event = meta.events.has(self.event).then(|| &meta.events[self.event]);
+        let event = self.event();
         let mut paused = profile.processes.map(|_| 0);
         self.collections().iter().for_each(|it| paused[it.process] += it.pause.length);
         let worst = paused.values().copied().max().filter(|&time| time > 0);

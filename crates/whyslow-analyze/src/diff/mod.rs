@@ -1,13 +1,16 @@
 //! What changed between two sets of recordings, in absolute amounts.
 
+mod entries;
+mod level;
 mod tally;
 
+use entries::Entry;
 use indexmap::{IndexMap, IndexSet};
+pub use level::Level;
 use serde::Serialize;
-use tally::Entry;
-pub use tally::{Lack, Level, Tally};
+pub use tally::{Lack, Tally};
 use whyslow_profile::Unit;
-use whyslow_stats::{Measurements, difference};
+use whyslow_stats::{Interval, Measurements, difference};
 
 use crate::Place;
 
@@ -54,6 +57,26 @@ pub struct Row {
     pub after_count: Option<u64>,
 }
 
+/// The interval of a change. Costs vary in proportion to their size, so that a few runs can be sure that one has shrunk
+/// to a tenth while unsure by how many milliseconds. Their ratio then bounds the change too.
+fn interval(old: Measurements<'_>, new: Measurements<'_>, grain: f64, error: f64) -> Interval {
+    let mut change = difference(old, new, error);
+    if old.values.len().min(new.values.len()) >= ENOUGH_RECORDINGS {
+        let logs = [old, new].map(|side| Vec::from_iter(side.values.iter().map(|value| (value + grain).ln())));
+        let [a, b] = [(old, &logs[0]), (new, &logs[1])].map(|(side, values)| Measurements {
+            values,
+            least_variance: side.least_variance / (side.mean() + grain).powi(2),
+        });
+        let ratio = difference(a, b, error);
+        if ratio.low > 0.0 {
+            change.low = change.low.max(((old.mean() + grain) * ratio.low.exp_m1()).min(change.estimate));
+        } else if ratio.high < 0.0 {
+            change.high = change.high.min((-(new.mean() + grain) * (-ratio.high).exp_m1()).max(change.estimate));
+        }
+    }
+    change
+}
+
 /// The rows: significant ones first, and then by the size of the change. Neither side is empty, and all have one level
 /// and one unit.
 pub fn rows(before: &[Tally], after: &[Tally]) -> Vec<Row> {
@@ -85,15 +108,18 @@ pub fn rows(before: &[Tally], after: &[Tally]) -> Vec<Row> {
         let scatter = if values.len() < ENOUGH_RECORDINGS { first.scatter } else { 0.0 };
         Measurements { values, least_variance: grain * (mean + grain) + (scatter * mean).powi(2) }
     };
-    let unseen = |side: &[Tally], amounts: &[f64]| {
+    let unseen = |side: &[Tally], amounts: &[f64], function: &String| {
         let absent = side.iter().zip(amounts).filter(|it| *it.1 == 0.0);
-        absent.map(|it| it.0.threshold).sum::<f64>() / side.len() as f64
+        absent.map(|(it, _)| it.threshold + it.ceilings.get(function).unwrap_or(&0.0)).sum::<f64>() / side.len() as f64
     };
     let mut rows = Vec::new();
     for (entry, amounts, counts) in table.values() {
         let (old, new) = (side(&amounts[..before.len()]), side(&amounts[before.len()..]));
-        let change = difference(old, new, error);
-        let (low, high) = (change.low - unseen(before, old.values), change.high + unseen(after, new.values));
+        let change = interval(old, new, grain, error);
+        let (low, high) = (
+            change.low - unseen(before, old.values, &entry.place.function),
+            change.high + unseen(after, new.values, &entry.place.function),
+        );
         let [before_count, after_count] = [(counts[0], before), (counts[1], after)]
             .map(|(sum, side)| entry.count.map(|_| (sum as f64 / side.len() as f64).round() as u64));
         let amounts = [old.mean(), new.mean(), low, high].map(|amount| amount.round() as i64);
@@ -142,6 +168,7 @@ mod tests {
             grain: 1e6,
             scatter: tally::WORK_SCATTER,
             threshold: 0.0,
+            ceilings: Default::default(),
         }
     }
 
@@ -165,6 +192,9 @@ mod tests {
         assert_eq!(changes(cut(&[("f", 1, "", 105.0)]), cut(&[])), [(1, -105, false)]);
         assert_eq!(changes(cut(&[]), cut(&[("f", 1, "", 105.0)])), [(1, 105, false)]);
         assert_eq!(changes(cut(&[("f", 1, "", 300.0)]), cut(&[])), [(1, -300, true)]);
+        let still = |ms: f64| Tally { ceilings: [("f".into(), ms * 1e6)].into_iter().collect(), ..tally(&[]) };
+        assert_eq!(changes(tally(&[("f", 1, "", 300.0)]), still(290.0)), [(1, -300, false)]);
+        assert_eq!(changes(tally(&[("f", 1, "", 300.0)]), still(20.0)), [(1, -300, true)]);
     }
 
     #[test]
@@ -173,6 +203,7 @@ mod tests {
         let is_seen = |before, after| rows(&side(before), &side(after))[0].significant;
         assert!(!is_seen(&[1000.0], &[1100.0]));
         assert!(is_seen(&[990.0, 1000.0, 1010.0], &[1090.0, 1100.0, 1110.0]));
+        assert!(is_seen(&[163.0, 282.0, 162.0], &[0.0, 1.0, 0.0]) && is_seen(&[0.0; 3], &[120.0, 400.0, 210.0]));
         assert!(!is_seen(&[700.0, 1000.0, 1300.0], &[800.0, 1100.0, 1400.0]));
     }
 
@@ -186,5 +217,8 @@ mod tests {
         };
         let alarms = (0..200).filter(|_| rows(&run(), &run())[0].significant).count();
         assert!(alarms <= 10, "{alarms}");
+        let mut three = || [(); 3].map(|()| run().into_iter().next().unwrap());
+        let alarms = (0..100).filter(|_| rows(&three(), &three())[0].significant).count();
+        assert!(alarms <= 5, "{alarms}");
     }
 }

@@ -35,11 +35,13 @@ pub(super) struct Group {
     /// Their share of the run's wall time.
     pub(super) share: f64,
     pub(super) samples: u64,
+    /// The case's `kept`.
+    pub(super) kept: f64,
 }
 
 impl Group {
     pub(super) fn reaches(&self, share: f64) -> bool {
-        self.share >= share && self.samples >= LEAST_SAMPLES
+        self.share >= share * self.kept && self.samples >= LEAST_SAMPLES
     }
 }
 
@@ -48,6 +50,8 @@ pub(super) struct Case<'a, 'p> {
     pub(super) timeline: Timeline,
     /// Each stack's share of the run's wall time.
     pub(super) shares: Table<StackId, f64>,
+    /// The part of all those shares that `--focus` and `--ignore` keep. A group is judged against that.
+    kept: f64,
     /// The kind of library work that each stack is in.
     pub(super) work: Table<StackId, Option<Work>>,
     /// The functions whose waits a finding has reported.
@@ -66,6 +70,7 @@ impl<'a, 'p> Case<'a, 'p> {
     pub(super) fn new(analysis: &'a Analysis<'p>) -> Self {
         let timeline = Timeline::new(analysis);
         let mut shares = analysis.costs.map(|cost| if timeline.is_known { 0.0 } else { analysis.share(cost.weight) });
+        let mut kept = 1.0;
         if timeline.is_known {
             let worths: Vec<f64> = timeline.bins().map(|bin| timeline.worth(bin)).collect();
             // A runtime's threads hold the program up only in pauses, which are a finding of their own.
@@ -73,18 +78,23 @@ impl<'a, 'p> Case<'a, 'p> {
                 let is_paused = analysis.pauses.is_paused(analysis.profile.threads[sample.thread].process, sample.time);
                 sample.event == analysis.event && analysis.is_programs(sample.thread) && !is_paused
             };
-            for sample in analysis.samples().filter(counts) {
-                shares[sample.stack] += sample.weight as f64 * worths[timeline.bin(sample.time)];
+            let mut all = 0.0;
+            for sample in analysis.samples_of_any_stack().filter(counts) {
+                let worth = sample.weight as f64 * worths[timeline.bin(sample.time)];
+                all += worth;
+                shares[sample.stack] += if analysis.kept_stacks[sample.stack] { worth } else { 0.0 };
             }
+            kept = shares.values().sum::<f64>() / f64::max(all, f64::MIN_POSITIVE);
             // Samples and states are measured apart, and an event need not be time at all.
-            let scale = (1.0 - timeline.idle_share() - timeline.paused_share()).max(0.0)
-                / shares.values().sum::<f64>().max(f64::MIN_POSITIVE);
+            let scale =
+                (1.0 - timeline.idle_share() - timeline.paused_share()).max(0.0) / f64::max(all, f64::MIN_POSITIVE);
             shares = shares.map(|share| share * scale);
         }
         Self {
             analysis,
             timeline,
             shares,
+            kept,
             work: Work::of_stacks(analysis),
             reported_waits: BTreeSet::new(),
             found: Vec::new(),
@@ -147,7 +157,12 @@ impl<'a, 'p> Case<'a, 'p> {
     pub(super) fn group(&self, stacks: impl IntoIterator<Item = StackId>) -> Group {
         let stacks: Vec<StackId> = stacks.into_iter().collect();
         let share = stacks.iter().map(|&stack| self.shares[stack]).sum();
-        Group { share, samples: stacks.iter().map(|&stack| self.analysis.costs[stack].samples).sum(), stacks }
+        Group {
+            share,
+            kept: self.kept,
+            samples: stacks.iter().map(|&stack| self.analysis.costs[stack].samples).sum(),
+            stacks,
+        }
     }
 
     /// The groups of the stacks that have a key, the largest first.

@@ -1,6 +1,6 @@
 //! The rows of a diff.
 
-use whyslow_analyze::diff::Row;
+use whyslow_analyze::diff::{Level, Row};
 use whyslow_profile::Unit;
 
 use super::columns;
@@ -21,7 +21,8 @@ pub fn significant(rows: &[Row]) -> &[Row] {
     &rows[..rows.partition_point(|row| row.significant)]
 }
 
-pub fn table(rows: &[Row], page: &mut Page) {
+pub fn table(rows: &[Row], level: Level, page: &mut Page) {
+    let [item, name] = level.titles();
     let range = |row: &Row| format!("{} to {}", signed(row.change_low, row.unit), signed(row.change_high, row.unit));
     let figures = [
         Column::new("change", Kind::Number, rows, |row| signed(row.after - row.before, row.unit)),
@@ -35,21 +36,35 @@ pub fn table(rows: &[Row], page: &mut Page) {
     };
     let details = [
         Column::new("times", Kind::Number, rows, counts),
-        Column::new("", Kind::Name, rows, |row| row.item.clone().unwrap_or_default()),
+        Column::new(item, Kind::Name, rows, |row| row.item.clone().unwrap_or_default()),
+        Column::new(name, Kind::Name, rows, |row| row.place.function.clone()),
+        Column::new("where", Kind::Path, rows, |row| columns::location(&row.place)),
     ];
     let source = Column::new("source", Kind::Extra, rows, |row| row.source.clone().unwrap_or_default());
-    page.table(
-        figures.into_iter().chain(details).chain(columns::function_and_line(rows, |row| &row.place)).chain([source]),
-    );
+    page.table(figures.into_iter().chain(details).chain([source]));
 }
 
-/// Shows only the changes that are beyond noise.
-pub fn show(rows: &[Row], what: &str, limit: usize, page: &mut Page) {
+/// Shows the changes in `what` that are beyond `noise`, and any larger ones that are not.
+pub fn show(rows: &[Row], level: Level, [what, noise]: [&str; 2], limit: usize, page: &mut Page) {
+    const UNDECIDED: usize = 3;
     let (changed, all) = (significant(rows), units::count(rows.len() as u64));
-    if changed.is_empty() {
-        return page.line(&format!("No change in {what} stands out from the noise, of {all} compared."));
+    if rows.is_empty() {
+        return page.line(&format!("Neither side shows any {what}."));
+    } else if changed.is_empty() {
+        page.line(&format!("No change in {what} stands out from {noise}, of {all} compared."));
+    } else {
+        page.heading(&format!("Changes in {what}"));
+        table(&changed[..changed.len().min(limit)], level, page);
+        let more = if changed.len() > limit { " For the rest, raise --limit." } else { "" };
+        page.aside(&format!("Beyond {noise}: {} of {all} compared.{more}", changed.len()));
     }
-    page.heading(&format!("Changes in {what}"));
-    table(&changed[..changed.len().min(limit)], page);
-    page.aside(&format!("Beyond noise: {} of {all} compared.", changed.len()));
+    // Those that doubled or halved, and matter.
+    let largest = rows.iter().map(|row| row.before.max(row.after)).max().unwrap_or(0);
+    let is_large = |row: &&Row| (row.after - row.before).abs() > row.before.min(row.after).max(largest / 4);
+    let undecided = Vec::from_iter(rows[changed.len()..].iter().filter(is_large).take(UNDECIDED.min(limit)).cloned());
+    if !undecided.is_empty() {
+        page.blank();
+        page.heading("Large, but undecided");
+        table(&undecided, level, page);
+    }
 }

@@ -222,11 +222,11 @@ pub fn write(
                 );
                 overview::section(page, Some("Longest pauses"), shown, gc::pauses);
             };
-            Printer { empty: Some("No garbage collection was seen.".into()), ..printer }.print(
-                &rows,
-                SCREENFUL / 2,
-                show,
-            )
+            Printer {
+                empty: Some("No garbage collection was seen. A stripped Python, for one, does not show it.".into()),
+                ..printer
+            }
+            .print(&rows, SCREENFUL / 2, show)
         }
         View::Uarch => printer.print_hardware(&views::uarch::rows(analysis), hardware::COUNTS, hardware::uarch),
         View::Memory => printer.print_hardware(&views::memory::rows(analysis), hardware::LOADS, hardware::memory),

@@ -1,5 +1,6 @@
 //! `diff`.
 
+use crate::managed::sum;
 use crate::rig::{Outcome, Report, Rig, WORKLOADS};
 use crate::{Test, tests};
 
@@ -24,13 +25,24 @@ fn changes_are_found_across_a_rebuild(rig: &mut Rig) -> Outcome {
     let bytes = top("--weight bytes a b");
     assert!(bytes["before"] == 1_000_000 && bytes["after"] == 30_000_000 && bytes["after_ns"].is_null(), "{bytes}");
     let traced = top("--view calls a b");
-    assert!(traced["function"] == "growing" && traced["significant"] == true && traced["after_count"] == 1, "{traced}");
+    assert!(
+        traced["function"] == "growing"
+            && traced["significant"] == true
+            && traced["item"] == "total"
+            && traced["after_count"] == 1,
+        "{traced}"
+    );
     let tree = diff("--view tree a b");
     assert!(tree.row("growing")["item"] == "main" && tree.row("growing")["significant"] == true, "{:#}", tree.0);
     assert_eq!(diff("--view callers a b").row("main")["item"], "growing");
     let states = diff("--view cores a b");
     assert!(states.rows()[0]["item"] == "running" && states.0["summary"]["after_total"].is_null(), "{:#}", states.0);
     assert!(rig.sh("./whyslow diff --view calls a plain").stderr.contains("plain: the recording has no traced calls"));
+    rig.sh("./whyslow export --format folded -o folded a").ok();
+    assert!(rig.sh("./whyslow diff --view waits a folded").stderr.contains("folded: the recording has no waits"));
+    // A filter picks among the costs, and makes none larger.
+    let impact = |filter: &str| sum(&rig.report(&format!("a --view findings {filter}")), "impact");
+    assert!(impact("--focus growing") < 0.5 && impact("") > 0.5);
     assert!(diff("b b").rows().iter().all(|row| row["significant"] == false));
     assert!(rig.sh("./whyslow diff --weight bytes a plain").stderr.contains("plain: the recording has no allocations"));
     Ok(())

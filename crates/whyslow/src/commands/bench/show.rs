@@ -89,7 +89,7 @@ pub fn text(rows: &[Row], explanations: &[Explanation], page: &mut Page) {
                     "From 1 to {number}: {} by {level}",
                     diff::Level::Function.subject(explanation.weight)
                 ));
-                changes::table(&rows[..rows.len().min(CHANGES)], page);
+                changes::table(&rows[..rows.len().min(CHANGES)], diff::Level::Function, page);
             }
         }
     }
