@@ -67,6 +67,51 @@ def threads(end):
         worker.join()
 
 
+def handler():
+    while True:
+        try:
+            yield
+        except ValueError:
+            heavy(90_000)
+
+
+def delegate():
+    yield from handler()
+
+
+class Bystander:
+    @property
+    def value(self):
+        heavy(10_000)
+
+
+def throw(end):
+    generator = delegate()
+    next(generator)
+    while time.monotonic() < end:
+        generator.throw(ValueError)
+        Bystander().value
+
+
+def take_turns(lock, end):
+    while time.monotonic() < end:
+        with lock:
+            time.sleep(0.02)
+        time.sleep(0.001)
+
+
+def contend(end):
+    lock = threading.Lock()
+    threading.Thread(target=take_turns, args=(lock, end)).start()
+    take_turns(lock, end)
+
+
+def hoard(end):
+    kept = [bytearray(1 << 20) for _ in range(100)]
+    nap(end)
+    print("kept", len(kept))
+
+
 def fork(end):
     if os.fork() == 0:
         compute(end)

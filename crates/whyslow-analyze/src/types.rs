@@ -84,6 +84,11 @@ impl Analysis<'_> {
         named.function.strip_prefix(Frame::NEW)?.strip_suffix(']')
     }
 
+    /// Whether a runtime has reported its objects. Otherwise its native allocations are all there is to see of them.
+    pub(crate) fn has_objects(&self) -> bool {
+        self.profile.heap.iter().any(|entry| self.object_type(entry.site.stack).is_some())
+    }
+
     /// The type that a site allocates: that of the innermost container or smart pointer that names its contents, since a
     /// vector of strings allocates both. Failing that, a size class.
     pub(crate) fn allocated_type(&self, site: &HeapSite) -> String {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use whyslow_profile::{Shape, StackId, Unit};
-use whyslow_runtimes::dotnet::events::{self, Fact};
+use whyslow_runtimes::dotnet::events::{Fact, Facts};
 use whyslow_runtimes::dotnet::nettrace::Reader;
 use whyslow_runtimes::dotnet::{LIBRARY, MODULE, Pauses};
 
@@ -43,9 +43,9 @@ impl Code {
 
 pub(crate) fn read(bytes: &[u8]) -> Outcome {
     let (mut sketch, mut code, mut facts) = (Sketch::of_runtime(MODULE, LIBRARY), Code::default(), Vec::new());
-    let mut reader = Reader::new(bytes).map_err(|error| error.to_string())?;
+    let (mut reader, mut meanings) = (Reader::new(bytes).map_err(|error| error.to_string())?, Facts::default());
     loop {
-        let read = reader.next_block(&mut |header, event| match events::fact(header, &event) {
+        let read = reader.next_block(&mut |header, event| match meanings.read(header, &event) {
             Some(Fact::Method(it)) => code.methods.extend(it.length.map(|length| (it.start, (length, it.name)))),
             fact => facts.extend(fact.map(|fact| (event.time, event.tid, event.stack.cloned(), fact))),
         });

@@ -16,6 +16,8 @@ pub struct Started {
     pub frames: Arc<Mutex<dyn Frames>>,
     /// Files whose paths start with one of these are the runtime's own.
     pub homes: Vec<Vec<u8>>,
+    /// Whether its collector reports the size of the heap.
+    pub reports_heap: bool,
 }
 
 impl std::fmt::Debug for Started {

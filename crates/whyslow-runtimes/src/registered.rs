@@ -45,7 +45,12 @@ impl Registered {
         let read = || Remote::open(pid, false).ok()?.bytes(start, length);
         let code = (length <= MOST_BYTES).then(read).flatten().unwrap_or_default();
         process.lock().pieces.add(Piece { start, length, name, time: Some(time), code, lines: Vec::new() }, ());
-        News::Registered(Started { catalog: self.catalog.clone(), frames: process, homes: Vec::new() })
+        News::Registered(Started {
+            catalog: self.catalog.clone(),
+            frames: process,
+            homes: Vec::new(),
+            reports_heap: false,
+        })
     }
 
     /// Forgets the processes that `is_gone` picks.

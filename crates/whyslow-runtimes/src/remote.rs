@@ -12,6 +12,7 @@ use procfs::process::{Process, Status};
 use whyslow_binary::{Bytes, Image};
 use whyslow_perf::{FileKey, Mapping};
 
+pub(crate) const MILLISECOND: u64 = 1_000_000;
 /// No table of a runtime is longer, so a longer read comes from a stale pointer.
 const LONGEST_READ: u64 = 16 << 20;
 

@@ -53,7 +53,8 @@ impl Analysis<'_> {
         let (pattern, mut known) = (&self.query.allocated_type, FxHashMap::default());
         let is_kept = |entry: &&HeapEntry| self.keeps(entry.time, entry.site.thread, entry.site.stack);
         // A runtime's own memory is not the program's to mend.
-        let is_runtime = |module| self.profile.roles.contains(&Role::Module(module));
+        let has_objects = self.has_objects();
+        let is_runtime = |module| has_objects && self.profile.roles.contains(&Role::Module(module));
         let runtime_modules =
             self.profile.modules.iter().map(|(id, _)| is_runtime(id)).collect::<Table<ModuleId, bool>>();
         let is_runtimes = |stack| {

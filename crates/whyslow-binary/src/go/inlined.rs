@@ -1,6 +1,6 @@
 //! The calls that Go has inlined. Each function has an array of them, outside the table proper.
 
-use super::{Function, Table, half, word};
+use super::{Function, Table, half};
 use crate::Image;
 
 /// Which of a function's tables gives the position in that array, and which of its data is the array.
@@ -45,5 +45,5 @@ pub(super) fn base(table: &Table, image: &Image) -> Option<u64> {
     let witnesses = Vec::from_iter(witnesses.take(WITNESSES));
     let fits =
         |base: &u64| witnesses.iter().all(|(offset, it)| it.call(base.wrapping_add((*offset).into()), 0).is_some());
-    (32..64).filter_map(|nth| word(image, table.module? + 8 * nth)).find(fits)
+    table.module.iter().skip(32).copied().find(fits)
 }

@@ -4,18 +4,20 @@
 
 mod inlined;
 
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell};
 use std::ffi::CStr;
 use std::ops::Range;
 
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, RelocationTarget};
+use rustc_hash::FxHashMap;
 
 use crate::{Bytes, Image};
 
 const MAGIC_1_18: u32 = 0xffff_fff0;
 const MAGIC_1_20: u32 = 0xffff_fff1;
 /// Words of the runtime's `moduledata`, which starts with the table's address.
-const MODULE_TEXT: u64 = 22;
+const MODULE_TEXT: usize = 22;
+const MODULE_WORDS: u64 = 64;
 
 /// Where the parts of the table are, as addresses of the file.
 pub struct Table {
@@ -29,7 +31,8 @@ pub struct Table {
     files: u64,
     values: u64,
     index: u64,
-    module: Option<u64>,
+    /// The first words of `moduledata`, or none.
+    module: Vec<u64>,
     /// What the offsets of functions' data count from.
     data: OnceCell<Option<u64>>,
 }
@@ -89,20 +92,30 @@ impl Table {
             Some(section) => vec![section.address()],
             None => search(&elf, &[".data.rel.ro"], is_header),
         };
+        let relocated = LazyCell::new(|| {
+            let all = elf.dynamic_relocations().into_iter().flatten();
+            let relative = all.filter(|it| it.1.target() == RelocationTarget::Absolute);
+            FxHashMap::from_iter(relative.map(|(at, it)| (at, it.addend() as u64)))
+        });
         starts.into_iter().find_map(|start| {
             let header = word(image, start).filter(|&word| is_header(word))?;
             let field = |nth: u64| word(image, start.checked_add(8 * nth)?);
             let part = |nth| start.checked_add(field(nth)?);
             let names = part(4)?;
-            let modules = search(&elf, &[".go.module", ".noptrdata", ".data"], |word| word == start);
-            let module = modules.into_iter().find(|&module| word(image, module + 8) == Some(names));
-            let text = || Some(elf.section_by_name(".text")?.address());
-            let said = module.and_then(|module| word(image, module + 8 * MODULE_TEXT)).or(field(3));
+            // lld leaves a position-independent program's pointers only in its relocations.
+            let pointer = |at: u64| word(image, at).filter(|&it| it != 0).or_else(|| relocated.get(&at).copied());
+            let is_module = |module: &u64| pointer(module.wrapping_add(8)) == Some(names);
+            let stored = search(&elf, &[".go.module", ".noptrdata", ".data"], |word| word == start);
+            let module = (stored.into_iter().find(is_module))
+                .or_else(|| relocated.iter().filter(|it| *it.1 == start).map(|it| *it.0).find(is_module));
+            let words =
+                |module: u64| (0..MODULE_WORDS).map(move |nth| pointer(module.wrapping_add(8 * nth)).unwrap_or(0));
+            let module = Vec::from_iter(module.into_iter().flat_map(words));
             Some(Self {
                 is_old: header as u32 == MAGIC_1_18,
                 quantum: header >> 48 & 0xff,
                 functions: field(1).filter(|&count| count < 1 << 28)? as usize,
-                text: said.filter(|&text| text != 0).or_else(text)?,
+                text: module.get(MODULE_TEXT).copied().or_else(|| pointer(start + 8 * 3)).filter(|&text| text != 0)?,
                 names,
                 units: part(5)?,
                 files: part(6)?,

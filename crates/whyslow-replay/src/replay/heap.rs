@@ -110,8 +110,8 @@ impl Replay {
                         fact: news.fact,
                     });
                 }
-                // A managed process's heap is the one that its collector reports.
-                if self.tasks.managed(task.pid).is_none() {
+                // Where a collector reports the heap, that is the one that counts.
+                if self.tasks.managed(task.pid).is_none_or(|it| !it.started.reports_heap) {
                     self.builder.memory_level(MemoryLevel { time, process: *process, live, highest, resident });
                 }
                 if has_ended {

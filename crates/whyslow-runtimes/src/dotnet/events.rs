@@ -11,6 +11,9 @@ const SAMPLER: &str = "Microsoft-DotNETCore-SampleProfiler";
 /// Collections, modules, compiled methods, contention, methods' line maps, and entries to precompiled methods.
 pub(super) const KEYWORDS: u64 = 0x1 | 0x8 | 0x10 | 0x4000 | 0x2_0000 | 0x20_0000_0000;
 
+/// Allocations that are sampled at random, from .NET 10 on.
+pub(super) const RANDOM_SAMPLES: u64 = 0x800_0000_0000;
+
 /// One version of a method's code.
 #[derive(Clone, Debug)]
 pub struct Method {
@@ -58,11 +61,11 @@ pub enum Fact {
     Sizes(u64, u64),
     /// The bytes that survived in generations 0 and 1.
     Survived([u64; 2]),
-    /// The thread has allocated about 100 kB since the last such event, ending with one object.
+    /// A sampled object.
     Allocated {
         /// Its type.
         name: String,
-        /// The bytes.
+        /// The bytes that it stands for.
         bytes: u64,
         /// The object's own.
         size: u64,
@@ -126,15 +129,42 @@ fn sizes(mut it: Bytes<'_>, width: usize) -> Option<Fact> {
     Some(Fact::Sizes(before, after))
 }
 
-fn allocated(mut it: Bytes<'_>, width: usize) -> Option<Fact> {
+fn typed(name: &str, heap: u32) -> String {
+    names::of_type(name) + ["", " (large object heap)", " (pinned heap)"].get(heap as usize).unwrap_or(&"")
+}
+
+/// The object that ends a stretch of about 100 kB.
+fn allocation_tick(mut it: Bytes<'_>, width: usize) -> Option<Fact> {
     let (_, heap, _instance, bytes, _type) = (it.u32()?, it.u32()?, it.u16()?, it.u64()?, it.pointer(width)?);
-    let name = names::of_type(&it.wide_text()?)
-        + ["", " (large object heap)", " (pinned heap)"].get(heap as usize).unwrap_or(&"");
+    let name = typed(&it.wide_text()?, heap);
     Some(Fact::Allocated { name, bytes, size: it.take(4 + width).and_then(|_| it.u64()).unwrap_or(0) })
 }
 
-/// What an event says, if whyslow has a use for it.
-pub fn fact(header: &Header, event: &Event<'_>) -> Option<Fact> {
+/// The object that holds a random byte.
+fn random_sample(mut it: Bytes<'_>, width: usize) -> Option<Fact> {
+    const MEAN_BYTES: f64 = 102_400.0;
+    let (heap, _instance, _type, name) = (it.u32()?, it.u16()?, it.pointer(width)?, it.wide_text()?);
+    let size = it.pointer(width).and_then(|_| it.u64())?;
+    let chance = -(-(size as f64) / MEAN_BYTES).exp_m1();
+    Some(Fact::Allocated { name: typed(&name, heap), size, bytes: (size as f64 / chance) as u64 })
+}
+
+/// Reads the events of one stream.
+#[derive(Default)]
+pub struct Facts {
+    /// Ticks can fall into step with a loop, so they count only until there are random samples.
+    pub(super) has_random_samples: bool,
+}
+
+impl Facts {
+    /// What an event says, if whyslow has a use for it.
+    pub fn read(&mut self, header: &Header, event: &Event<'_>) -> Option<Fact> {
+        self.has_random_samples |= (event.kind.provider.as_str(), event.kind.id) == (PROVIDER, 303);
+        fact(header, event, self.has_random_samples)
+    }
+}
+
+fn fact(header: &Header, event: &Event<'_>, has_random_samples: bool) -> Option<Fact> {
     const FOR_COLLECTION: [u32; 2] = [1, 6];
     let (mut it, width) = (Bytes(event.payload), header.pointer_bytes as usize);
     match (event.kind.provider.as_str(), event.kind.id) {
@@ -150,7 +180,8 @@ pub fn fact(header: &Header, event: &Event<'_>) -> Option<Fact> {
         }),
         (PROVIDER, 204) => sizes(it, width),
         (PROVIDER, 4) => Some(Fact::Survived([Bytes::at(it.0, 8).u64()?, Bytes::at(it.0, 24).u64()?])),
-        (PROVIDER, 10) => allocated(it, width),
+        (PROVIDER, 10) if !has_random_samples => allocation_tick(it, width),
+        (PROVIDER, 303) => random_sample(it, width),
         (PROVIDER, 81) => {
             let (_, lock, _object) = (it.take(3)?, it.pointer(width), it.pointer(width));
             Some(Fact::Contending(lock.unwrap_or(0), it.u64().unwrap_or(0)))

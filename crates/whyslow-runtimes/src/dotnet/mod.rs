@@ -64,7 +64,12 @@ impl Kind for Dotnets {
         let is_linked_in = || mapping.path.starts_with(b"/memfd:doublemapper").then(|| library_directory(pid));
         let directory = mapping.path.strip_suffix(b"/libcoreclr.so").map(<[u8]>::to_vec).or_else(is_linked_in)?;
         let code = Arc::new(Mutex::new(Code::new(pid, self.catalog.clone())));
-        let started = Started { catalog: self.catalog.clone(), frames: code.clone(), homes: homes(pid, &directory) };
+        let started = Started {
+            catalog: self.catalog.clone(),
+            frames: code.clone(),
+            homes: homes(pid, &directory),
+            reports_heap: true,
+        };
         let session = Arc::new(Session::new(pid, time, code, &self.wishes));
         let notes = [
             (

@@ -4,7 +4,7 @@ use whyslow_profile::Pause;
 
 use super::events::Fact;
 
-const REASONS: [&str; 11] = [
+const REASONS: [&str; 18] = [
     "small-object allocation",
     "induced",
     "low memory",
@@ -14,8 +14,15 @@ const REASONS: [&str; 11] = [
     "out of large-object space",
     "induced, not forced",
     "stress",
-    "induced, low memory",
+    "low memory, blocking",
     "induced, compacting",
+    "low memory in the host",
+    "provisional mode",
+    "low memory in the host, blocking",
+    "tuning for small objects",
+    "tuning for large objects",
+    "stepping",
+    "induced, aggressive",
 ];
 
 /// Follows one process.

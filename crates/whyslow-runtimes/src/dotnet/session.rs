@@ -20,14 +20,16 @@ use super::events::{self, Fact};
 use super::ipc::{Port, Request};
 use super::nettrace::Reader;
 use super::pauses::Pauses;
+use crate::remote::MILLISECOND;
 use crate::sampled::{Sample, Sums};
 use crate::{Awaited, News, Told, Wishes, remote};
 
-const MILLISECOND: u64 = 1_000_000;
 const LATENESS: u64 = 300 * MILLISECOND;
 /// How long a runtime may take to open its socket, and to list its code.
 const STARTING: u64 = 2000 * MILLISECOND;
 const LISTING: u64 = 10_000 * MILLISECOND;
+/// A runtime that samples at random would have done so by then.
+const TICKS_WITHOUT_SAMPLES: u64 = 20;
 const TURN: Duration = Duration::from_millis(20);
 
 struct Waiting {
@@ -67,10 +69,15 @@ impl Session {
 
     /// Reads a stream to its end, and says how many events it lacks.
     fn read(&self, stream: &UnixStream, is_rundown: bool) -> io::Result<u64> {
-        let mut reader = Reader::new(BufReader::new(stream))?;
+        let (mut reader, mut facts, mut samples) = (Reader::new(BufReader::new(stream))?, events::Facts::default(), 0);
         let visit = &mut |header: &_, event: super::nettrace::Event<'_>| {
-            let fact =
-                events::fact(header, &event).filter(|fact| self.wants_heap || !matches!(fact, Fact::Allocated { .. }));
+            let fact = facts.read(header, &event);
+            let is_sample = matches!(fact, Some(Fact::Allocated { .. }));
+            let fact = fact.filter(|_| self.wants_heap || !is_sample);
+            samples += u64::from(is_sample && self.wants_heap);
+            if is_sample && samples == TICKS_WITHOUT_SAMPLES && !facts.has_random_samples {
+                self.told.lock().push(Told::note("Before .NET 10, objects are sampled at a fixed stride, so the bytes of a regular loop can go to the wrong type and line.".into()));
+            }
             let other = fact.and_then(|fact| self.code.lock().learn(fact, event.time, is_rundown));
             self.waiting.lock().extend(other.map(|fact| Waiting {
                 time: event.time,
@@ -120,8 +127,9 @@ impl Session {
 
     fn connect(&self) -> io::Result<(Port, UnixStream, u64)> {
         let (port, deadline) = (Port::of(self.pid).ok_or(io::ErrorKind::NotFound)?, remote::now() + STARTING);
+        let keywords = events::KEYWORDS | if self.wants_heap { events::RANDOM_SAMPLES } else { 0 };
         loop {
-            match port.start(Request { keywords: events::KEYWORDS, stacks: self.wants_heap, rundown: false }) {
+            match port.start(Request { keywords, stacks: self.wants_heap, rundown: false }) {
                 Err(error)
                     if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
                         && remote::now() < deadline

@@ -19,10 +19,10 @@ const LIBRARY: &[&str] = &[
     "debug/", "embed.", "encoding.", "encoding/", "errors.", "expvar.", "flag.", "fmt.", "go/", "hash.", "hash/", "html.",
     "html/", "image.", "image/", "index/", "internal/", "io.", "io/", "iter.", "log.", "log/", "maps.", "math.", "math/",
     "mime.", "mime/", "net.", "net/", "os.", "os/", "path.", "path/", "plugin.", "reflect.", "regexp.", "regexp/",
-    "runtime.", "runtime/", "slices.", "sort.", "strconv.", "strings.", "sync.", "sync/", "syscall.", "testing.", "text/",
-    "time.", "unicode.", "unicode/", "unique.", "vendor/", "weak.",
-    "type:", "type..", "aeshashbody", "cmpbody", "countbody", "gcWriteBarrier", "gogo", "indexb", "memeqbody",
-    "golang.org/x/",
+    "runtime.", "runtime/", "slices.", "sort.", "strconv.", "strings.", "sync.", "sync/", "syscall.", "testing.", "testing/",
+    "text/", "time.", "time/", "unicode.", "unicode/", "unique.", "vendor/", "weak.",
+    "type:", "type..", "aeshashbody", "cmpbody", "countbody", "gcWriteBarrier", "indexbody", "indexbytebody",
+    "memeqbody", "golang.org/x/",
 ];
 
 /// A thread sleeps in these only when the scheduler has nothing for it, or for the runtime's own locks. A goroutine that
@@ -83,7 +83,8 @@ impl Kind for Gos {
     fn recognise(&mut self, pid: u32, mapping: &Mapping, time: u64) -> Option<Box<dyn Runtime>> {
         let (program, _) = self.programs.find(pid, mapping)?.map_err(|why| self.refusal = Some(why)).ok()?;
         let (library, frames) = (News::Library(program.path(), LIBRARY), Arc::new(Mutex::new(GoFrames(program))));
-        let started = News::Started(Started { catalog: self.catalog.clone(), frames, homes: Vec::new() });
+        let started =
+            News::Started(Started { catalog: self.catalog.clone(), frames, homes: Vec::new(), reports_heap: false });
         Some(Box::new(Go([started, library].map(|news| Told::of_process(time, news)).into())))
     }
 

@@ -111,7 +111,10 @@ impl Runtime for Jit {
             let source = if self.is_dump { Source::Dump(file, jitdump::Reader::default()) } else { Source::Map(file) };
             let (catalog, pieces) = (self.catalog.clone(), Pieces::default());
             let frames = Arc::new(Mutex::new(JitFrames { catalog: catalog.clone(), source, read_at: 0, pieces }));
-            out.push(Told::of_process(self.since, News::Started(Started { catalog, frames, homes: Vec::new() })));
+            out.push(Told::of_process(
+                self.since,
+                News::Started(Started { catalog, frames, homes: Vec::new(), reports_heap: false }),
+            ));
             self.awaited = None;
         }
         Due::NEVER

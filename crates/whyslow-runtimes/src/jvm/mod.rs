@@ -31,6 +31,7 @@ use whyslow_perf::Mapping;
 use whyslow_profile::Duty;
 use x86_64 as arch;
 
+use crate::remote::MILLISECOND;
 use crate::remote::{self, Remote};
 use crate::{Awaited, Catalog, Due, Kind, News, Runtime, SharedCatalog, Started, Told, Wishes};
 
@@ -40,7 +41,6 @@ const TESTED_VERSIONS: [u32; 3] = [17, 21, 25];
 /// The flag that makes the compilers describe every instruction, and not only those at which a thread can be stopped.
 const FULL_LINE_TABLES: &str = "DebugNonSafepoints";
 
-const MILLISECOND: u64 = 1_000_000;
 /// A library that is loaded may never be used to create a VM.
 const EAGER: u64 = 2000 * MILLISECOND;
 /// While collections are frequent, the counters are read often enough to tell them apart.
@@ -148,7 +148,7 @@ impl Jvm {
         match JvmFrames::new(&vm, self.catalog.clone(), has_coarse_code) {
             Some(frames) => {
                 let (catalog, frames, homes) = (self.catalog.clone(), Arc::new(Mutex::new(frames)), vec![self.home.clone()]);
-                out.push(Told::of_process(self.since, News::Started(Started { catalog, frames, homes })));
+                out.push(Told::of_process(self.since, News::Started(Started { catalog, frames, homes, reports_heap: true })));
                 out.extend((!TESTED_VERSIONS.contains(&version)).then(|| {
                     Told::note(format!("whyslow has been checked with JDK 17, 21 and 25, and this is {version}: some Java frames or locks may be missing."))
                 }));

@@ -58,7 +58,10 @@ impl Kind for Nodes {
         let (catalog, homes) = (self.catalog.clone(), vec![program.path()]);
         let codes = Codes::new(Functions::new(Heap::new(remote, program), catalog.clone()));
         let frames = Arc::new(Mutex::new(NodeFrames::new(codes, catalog.clone())));
-        Some(Box::new(Node(Some(Told::of_process(time, News::Started(Started { catalog, frames, homes }))))))
+        Some(Box::new(Node(Some(Told::of_process(
+            time,
+            News::Started(Started { catalog, frames, homes, reports_heap: false }),
+        )))))
     }
 
     fn refusal(&mut self) -> Option<String> {

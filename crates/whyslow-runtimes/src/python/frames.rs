@@ -45,10 +45,12 @@ fn is_same(one: &Code, other: &Code) -> bool {
 fn agreement(runs: &[Vec<Frame>], spots: &[Option<Spot>]) -> usize {
     for (depth, spot) in spots.iter().enumerate() {
         let Some(run) = runs.get(depth) else { return depth };
-        let Some((code, _)) = spot else { continue };
+        let Some((code, instruction)) = spot else { continue };
+        // `throw` links the generators that it passes through after their caller, without running them.
+        let is_there = |frame: &Frame| instruction.is_some_and(|it| code.line(it) == code.line(frame.instruction));
         match run.iter().rposition(|frame| is_same(&frame.code, code)) {
             None => return depth,
-            Some(nth) if nth + 1 < run.len() => return depth + 1,
+            Some(nth) if nth + 1 < run.len() && !is_there(&run[nth]) => return depth + 1,
             Some(_) => {}
         }
     }
@@ -77,9 +79,14 @@ impl PythonFrames {
     }
 
     /// For each frame of the loop, outermost first, its addresses in the catalog, outermost first.
-    fn runs(&self, spots: &[Option<Spot>], Moment { task, time, .. }: Moment, is_whole: bool) -> Vec<Vec<u64>> {
+    fn runs(&self, spots: &[Option<Spot>], Moment { task, time, occasion }: Moment, is_whole: bool) -> Vec<Vec<u64>> {
         let mut readings = Vec::from_iter(self.readings.get(&task.tid).into_iter().flatten());
         readings.sort_by_key(|reading| reading.time.abs_diff(time));
+        // A sleeper has no spots to check another reading against. One of another depth is of another interpreter.
+        if occasion == Occasion::Wait {
+            readings.truncate(1);
+            readings.retain(|it| !is_whole || it.runs.len() == spots.len());
+        }
         // A stack that is cut lacks its outer frames of the loop.
         let aligned = |reading: &'_ Reading| if is_whole { 0 } else { reading.runs.len().saturating_sub(spots.len()) };
         let agreeing = readings.iter().map(|it| &it.runs[aligned(it)..]).map(|runs| (agreement(runs, spots), runs));

@@ -17,10 +17,10 @@ use whyslow_perf::{Mapping, Task};
 use whyslow_profile::Shape;
 
 use crate::programs::Programs;
+use crate::remote::MILLISECOND;
 use crate::remote::{self, Remote};
 use crate::{Awaited, Catalog, Due, Kind, News, Runtime, SharedCatalog, Started, Told};
 
-const MILLISECOND: u64 = 1_000_000;
 /// While threads run, the recorder looks at them about this often.
 const PACE: u64 = 3 * MILLISECOND / 2;
 const SWEEP_INTERVAL: u64 = 1000 * MILLISECOND;
@@ -73,7 +73,11 @@ impl Runtime for Python {
         }
         let code = self.threads.innermost(tid)?;
         let is_signal = SIGNALS.iter().any(|(file, name)| code.file.ends_with(file) && code.name.ends_with(name));
-        is_signal.then(|| Awaited::unnamed(Shape::Signal, false))
+        if is_signal {
+            return Some(Awaited::unnamed(Shape::Signal, false));
+        }
+        let address = self.threads.mutex(address)?;
+        Some(Awaited::Object { shape: Shape::Semaphore, address, name: None, owner: None, timed: false })
     }
 }
 
@@ -101,7 +105,10 @@ impl Kind for Pythons {
         let objects = Arc::new(Objects { remote, layout, code_type: code_type.wrapping_add(bias) });
         let (catalog, homes) = (self.catalog.clone(), vec![program.path()]);
         let frames = Arc::new(Mutex::new(PythonFrames::new(program, objects.clone(), catalog.clone())));
-        let started = Some(Told::of_process(time, News::Started(Started { catalog, frames: frames.clone(), homes })));
+        let started = Some(Told::of_process(
+            time,
+            News::Started(Started { catalog, frames: frames.clone(), homes, reports_heap: false }),
+        ));
         let threads = Threads::new(objects, runtime.wrapping_add(bias));
         Some(Box::new(Python { started, threads, frames, last_read: (0, time), next_sweep: 0 }))
     }

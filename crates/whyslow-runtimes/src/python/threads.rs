@@ -52,6 +52,13 @@ pub(super) struct Threads {
     codes: FxHashMap<u64, Arc<Code>>,
 }
 
+/// In 3.11, `throw` links such a frame above the one that it runs, still marked as the start of a run.
+fn is_suspended_generator(frame: &[u8]) -> bool {
+    const STACK_TOP: u64 = 64;
+    const OWNER: usize = 69;
+    frame.get(OWNER) == Some(&1) && Bytes::at(frame, STACK_TOP).u32().is_some_and(|top| top as i32 >= 0)
+}
+
 impl Threads {
     pub(super) fn new(objects: Arc<Objects>, runtime: u64) -> Self {
         Self { objects, runtime, by_tid: FxHashMap::default(), codes: FxHashMap::default() }
@@ -104,7 +111,7 @@ impl Threads {
             let (word, owner) = (|offset| Bytes::at(&bytes, offset).u64(), bytes[owner as usize]);
             if minor >= 12 && owner >= FIRST_SHIM_OWNER {
                 frames.last_mut().into_iter().for_each(|callee| callee.3 = true);
-            } else {
+            } else if minor != 11 || !is_suspended_generator(&bytes) || frames.last().is_none_or(|callee| !callee.3) {
                 frames.push((address, word(code)? & !7, word(instruction)?, minor == 10 || minor == 11 && owner != 0));
             }
             address = word(caller).filter(|&next| next != address)?;
@@ -172,6 +179,16 @@ impl Threads {
             Some((start + 8 * nth as u64, *tid))
         };
         words.windows(4).enumerate().find_map(holder)
+    }
+
+    /// From 3.13 on, the mutex for which a thread is parked at `address`. The semaphore there is on the thread's own stack,
+    /// after a pointer to more of that, and one to the mutex.
+    pub(super) fn mutex(&self, address: u64) -> Option<u64> {
+        const LOCKED_AND_AWAITED: u8 = 3;
+        let Objects { remote, layout, .. } = &*self.objects;
+        let start = address.checked_sub(16).filter(|_| layout.minor >= 13)?;
+        let (entry, mutex) = (remote.u64(start)?, remote.pointer(start + 8)?);
+        (entry.abs_diff(address) < 1024 && remote.u8(mutex)? == LOCKED_AND_AWAITED).then_some(mutex)
     }
 
     /// Forgets the threads that have not been read since `time`.

@@ -8,6 +8,8 @@ use crate::{Test, tests};
 
 pub const ONCE: &[Test] = tests![
     short_python_phases_are_told_from_native_calls,
+    pythons_handlers_locks_and_native_memory_are_seen,
+    go_that_lld_linked_has_its_own_names,
     javascript_has_lines_in_every_tier,
     a_javascript_call_is_not_on_its_arguments_line,
     nodes_pauses_and_native_frames_are_seen,
@@ -218,5 +220,35 @@ fn a_javascript_call_is_not_on_its_arguments_line(rig: &mut Rig) -> Outcome {
         rig.record(&format!("{node} bare.js"));
         assert_eq!(rig.report("--view tree --focus ^spin$").figure("outer", "line"), 4.0, "{node}");
     }
+    Ok(())
+}
+
+fn pythons_handlers_locks_and_native_memory_are_seen(rig: &mut Rig) -> Outcome {
+    prepare(rig);
+    for python in pythons(rig)? {
+        rig.record(&format!("{python} mix.py throw 0.7"));
+        let report = rig.report("--focus ^throw$");
+        assert!(report.figure("handler", "total_share") > 0.7, "{python}: {:#}", report.0);
+        rig.record(&format!("{python} mix.py contend 0.4"));
+        assert!(rig.report("--view locks").figure("take_turns", "wait_ns") > 0.15e9, "{python}");
+        rig.record(&format!("--heap=exact {python} mix.py hoard 0.3"));
+        let heap = rig.report("--view heap");
+        assert!(sum(&heap, "peak_bytes") > 1e8 && heap.warns("Only native allocations"), "{python}: {:#}", heap.0);
+        assert!(rig.report("--view footprint").rows().iter().any(|row| row["live_bytes"].as_f64() > Some(1e8)));
+    }
+    Ok(())
+}
+
+fn go_that_lld_linked_has_its_own_names(rig: &mut Rig) -> Outcome {
+    need("ld.lld")?;
+    let go = crate::managed::path("go/bin/go").map_or_else(|| need("go").map(|()| "go".into()), Ok)?;
+    prepare(rig);
+    let (cache, flags) = (env!("CARGO_TARGET_TMPDIR"), "-s -w -linkmode=external -extldflags=-fuse-ld=lld");
+    let settings = format!("GOCACHE='{cache}/go-cache' HOME=$PWD CGO_ENABLED=1 CC=cc GOTOOLCHAIN=local");
+    rig.make(&format!("{settings} {go} build -buildmode=pie -ldflags='{flags}' -o mix mix.go"));
+    rig.record("./mix compute 0.5");
+    assert!(
+        rig.stack_share("main.scramble", |stack| stack.contains(&"main.heavy") && stack[0] == "runtime.goexit") > 0.9
+    );
     Ok(())
 }
