@@ -1,10 +1,11 @@
 //! Which of a module's functions can have their calls traced, and the code that does it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
-use object::{Object, ObjectSection, SectionKind};
+use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind};
 
-use crate::symbols::Entry;
+use crate::symbols::{Entry, stubs};
 use crate::unwind::{Cfa, Cfi, Restore};
 use crate::{Image, arch};
 
@@ -24,6 +25,8 @@ pub enum Obstacle {
     NotCalled,
     #[error("it reads its own return address")]
     ReturnAddress,
+    #[error("it ends by jumping to a function, such as dlopen, that looks at who called it")]
+    HandsOn,
     #[error("it only picks one of several versions for this CPU; trace that version")]
     Resolver,
     #[error("Go moves stacks, and must know every return address on them")]
@@ -95,10 +98,59 @@ struct Planner<'a> {
     cfi: Cfi,
     intrusions: BTreeMap<u64, Vec<u64>>,
     is_go: bool,
+    /// The slots and the stubs of the loader's functions that go by their caller's module.
+    loader_slots: Vec<u64>,
+    loader_stubs: Vec<Range<u64>>,
+    /// The places in code that the loader rewrites.
+    relocated: BTreeSet<u64>,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    fn new(image: &'a Image, all: &'a [Entry], wanted: &[(&Entry, u32)]) -> Self {
+        const BY_CALLER: [&[u8]; 4] = [b"dlopen", b"dlmopen", b"dlsym", b"dlvsym"];
+        let (mut loader_slots, mut loader_stubs, mut relocated) = (Vec::new(), Vec::new(), BTreeSet::new());
+        if let Some(elf) = image.elf() {
+            let code = all.first().map_or(0, |it| it.address)..all.last().map_or(0, |it| it.address + it.size);
+            let symbols =
+                elf.dynamic_symbols().filter(|it| it.name_bytes().is_ok_and(|name| BY_CALLER.contains(&name)));
+            let symbols = Vec::from_iter(symbols.map(|it| RelocationTarget::Symbol(it.index())));
+            for (place, relocation) in elf.dynamic_relocations().into_iter().flatten() {
+                loader_slots.extend(symbols.contains(&relocation.target()).then_some(place));
+                relocated.extend(code.contains(&place).then_some(place));
+            }
+            let stubs = if symbols.is_empty() { Vec::new() } else { stubs(image, &elf) };
+            loader_stubs.extend(
+                stubs.into_iter().filter(|it| it.1.is_some_and(|name| BY_CALLER.contains(&name))).map(|it| it.0),
+            );
+        }
+        let (cfi, intrusions, is_go) = (Cfi::new(image), intrusions(image, all, wanted), crate::go::is_go(image));
+        Self { image, all, cfi, intrusions, is_go, loader_slots, loader_stubs, relocated }
+    }
+
+    /// Whether tail calls lead to one of the loader's functions, which would take our stub for its caller.
+    fn hands_on(&self, entry: &Entry) -> bool {
+        const MOST_FOLLOWED: usize = 64;
+        let (mut reached, mut next) = (vec![entry], 0);
+        while let Some(&Entry { address, size, .. }) = reached.get(next).copied().filter(|_| next < MOST_FOLLOWED) {
+            let (code, mut targets) = (self.image.bytes_at(&(address..address + size)).unwrap_or_default(), Vec::new());
+            arch::each_branch(code, address, |_, target, is_call| targets.extend((!is_call).then_some(target)));
+            if arch::stub_slots(code, address).any(|(_, slot)| self.loader_slots.contains(&slot))
+                || targets.iter().any(|target| self.loader_stubs.iter().any(|stub| stub.contains(target)))
+            {
+                return true;
+            }
+            for nth in targets.iter().filter_map(|target| self.all.binary_search_by_key(target, |it| it.address).ok()) {
+                if reached.iter().all(|it| it.address != self.all[nth].address) {
+                    reached.push(&self.all[nth]);
+                }
+            }
+            next += 1;
+        }
+        false
+    }
+
     fn check(&self, entry: &Entry) -> Result<(), Obstacle> {
+        const LONGEST_INSTRUCTION: u64 = 15;
         let (image, start) = (self.image, entry.address);
         let (code, first_bytes) =
             (image.bytes_at(&(start..start + entry.size)).unwrap_or_default(), start + 1..start + arch::JUMP_BYTES);
@@ -122,6 +174,11 @@ impl Planner<'_> {
                 Obstacle::Loop,
             ),
             (arch::reads_return_address(image, &self.cfi, code, start), Obstacle::ReturnAddress),
+            (!self.loader_slots.is_empty() && self.hands_on(entry), Obstacle::HandsOn),
+            (
+                self.relocated.range(start..start + arch::JUMP_BYTES + LONGEST_INSTRUCTION).next().is_some(),
+                Obstacle::Instruction,
+            ),
         ];
         obstacles.into_iter().find(|it| it.0).map_or(Ok(()), |it| Err(it.1))
     }
@@ -137,10 +194,7 @@ impl Plan {
         wanted: &[(&Entry, u32)],
         header: usize,
     ) -> (Self, Vec<Result<(), Obstacle>>) {
-        let is_go = image
-            .elf()
-            .is_some_and(|elf| [".gopclntab", ".go.buildinfo"].iter().any(|it| elf.section_by_name(it).is_some()));
-        let planner = Planner { image, all, cfi: Cfi::new(image), intrusions: intrusions(image, all, wanted), is_go };
+        let planner = Planner::new(image, all, wanted);
         let mut plan = Self { code: vec![0; header], ..Self::default() };
         let add = |&(entry, number): &(&Entry, u32)| {
             planner.check(entry)?;

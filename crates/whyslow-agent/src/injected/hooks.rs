@@ -17,6 +17,14 @@ type Block = *mut c_void;
 macro_rules! next {
     ($name:literal, fn($($argument:ty),*) $(-> $result:ty)?) => {{
         static NEXT: Next = Next::new($name);
+        // Looked up as the agent is loaded: later, `dlsym` could clear an error, or wait for the loader's lock for good.
+        extern "C" fn look_up() {
+            // SAFETY: only the address is kept.
+            unsafe { NEXT.get::<usize>() };
+        }
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static AT_START: extern "C" fn() = look_up;
         // SAFETY: each use gives the type that the C library declares.
         unsafe { NEXT.get::<extern "C" fn($($argument),*) $(-> $result)?>() }
     }};
@@ -216,12 +224,13 @@ extern "C" fn dlclose(library: *mut c_void) -> c_int {
     status
 }
 
-/// Looks up the functions that any program uses now, since `dlsym` would clear a later `dlerror`.
 extern "C" fn start() {
     arch::this_thread().is_busy.set(true);
-    // SAFETY: the block is this function's own.
-    free(unsafe { realloc(calloc(1, 1), 2) });
-    free(malloc(1));
+    type Handler = Option<extern "C" fn()>;
+    // `pthread_atfork` is a wrapper of this that not every C library exports.
+    if let Some(register) = next!(c"__register_atfork", fn(Handler, Handler, Handler, Block) -> c_int) {
+        register(None, None, Some(super::thread::draw_afresh), core::ptr::null_mut());
+    }
     unwind::prepare();
     arch::this_thread().greet();
     super::trace::start();

@@ -7,6 +7,7 @@ use super::arch;
 
 unsafe extern "C" {
     fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+    safe fn dlerror() -> *const c_char;
 }
 
 /// The next definition of a function, after ours.
@@ -36,6 +37,10 @@ impl Next {
         if !thread.is_finding.replace(true) {
             // SAFETY: the name is a C string.
             self.1.store(unsafe { dlsym(RTLD_NEXT, self.0.as_ptr()) }, Relaxed);
+            if self.1.load(Relaxed).is_null() {
+                // The error is ours, and not for the program to find.
+                dlerror();
+            }
             thread.is_finding.set(false);
         }
         self.1.load(Relaxed)

@@ -2,18 +2,18 @@
 
 use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
-/// An exponentially distributed number of bytes, with this mean.
+/// An exponentially distributed number of bytes, with this mean. Floating point would set the program's flags, or trap.
 pub fn next_gap(random: &mut u64, mean: u64) -> usize {
     *random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-    let uniform = ((*random >> 11) + 1) as f64 / (1u64 << 53) as f64;
-    // ln(m × 2^e) = e ln 2 + 2 artanh((m - 1) / (m + 1)), whose series is good to 2e-5 here for m in [1, 2).
-    let exponent = (uniform.to_bits() >> 52) as f64 - 1023.0;
-    let mantissa = f64::from_bits(uniform.to_bits() & ((1 << 52) - 1) | 1023 << 52);
-    let z = (mantissa - 1.0) / (mantissa + 1.0);
-    let square = z * z;
-    let log =
-        exponent * core::f64::consts::LN_2 + 2.0 * z * (1.0 + square * (1.0 / 3.0 + square * (0.2 + square / 7.0)));
-    (-log * mean as f64) as usize + 1
+    // The logarithm of a 32-bit number, with 16 bits of fraction: each squaring gives one more.
+    const LN_2: u64 = 45_426;
+    let uniform = (*random >> 32) + 1;
+    let (mut log, mut mantissa) = (u64::from(uniform.ilog2()), uniform << 31 >> uniform.ilog2());
+    for _ in 0..16 {
+        let square = (mantissa * mantissa) >> 31;
+        (log, mantissa) = (log << 1 | square >> 32, square >> (square >> 32));
+    }
+    ((((((32 << 16) - log) * LN_2) >> 16) * mean) >> 16) as usize + 1
 }
 
 const BUCKETS: usize = 1 << 16;

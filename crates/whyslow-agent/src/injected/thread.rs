@@ -26,6 +26,10 @@ pub struct Thread {
     /// Inside a hook. What the allocator, the agent or a signal handler allocates meanwhile is passed straight on.
     pub is_busy: Cell<bool>,
     pub is_finding: Cell<bool>,
+    /// The clock may be a traced function, and the agent's own calls of it must not count.
+    pub is_reading_clock: Cell<bool>,
+    /// The pages of its stack that are known to be readable.
+    pub readable: Cell<(usize, usize)>,
     /// Bytes that may be allocated before the next report.
     pub countdown: Cell<usize>,
     random: Cell<u64>,
@@ -37,9 +41,17 @@ pub struct Thread {
     pub caller: super::trace::Caller,
 }
 
+/// After a fork. Otherwise every child would sample the same byte.
+pub extern "C" fn draw_afresh() {
+    arch::this_thread().countdown.set(0);
+    arch::this_thread().random.set(0);
+}
+
 fn now() -> u64 {
     let mut time = [0; 2];
+    arch::this_thread().is_reading_clock.set(true);
     clock_gettime(1, &mut time);
+    arch::this_thread().is_reading_clock.set(false);
     time[0] * 1_000_000_000 + time[1]
 }
 
@@ -96,6 +108,10 @@ pub fn may_be_reported(block: usize) -> bool {
 impl Thread {
     #[cold]
     fn claim(&self, shared: &'static Shared, pid: u32) -> Option<(&'static Control, &'static Ring)> {
+        // A child of `vfork` borrows the thread, and must not tie its ring to a life that is about to end.
+        if process::id(arch::GETPID) != pid {
+            return None;
+        }
         let owner = u64::from(pid) << 32 | u64::from(process::id(arch::GETTID));
         let take = |control: &Control| {
             control.owner.0.load(Relaxed) == 0 && control.owner.0.compare_exchange(0, owner, Acquire, Relaxed).is_ok()

@@ -1,5 +1,6 @@
 //! Walks the calling thread's own stack, by rules that are worked out once for each return address.
 
+use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
@@ -87,18 +88,61 @@ fn work_out(address: usize, entry: &AtomicU64, trace: &mut Trace) -> u64 {
     packed
 }
 
+/// The pages from the stack pointer up that can be read. Code that switches stacks can have tables that lead off the end.
+struct Readable {
+    pages: Cell<(usize, usize)>,
+    /// What an earlier walk found, which these may grow into.
+    earlier: (usize, usize),
+}
+
+impl Readable {
+    const PAGE: usize = 4096;
+
+    #[inline(always)]
+    fn from(sp: usize) -> Self {
+        let (earlier, page) = (arch::this_thread().readable.get(), sp & !(Self::PAGE - 1));
+        let pages = if (earlier.0..earlier.1).contains(&sp) { earlier } else { (page, page + Self::PAGE) };
+        Self { pages: Cell::new(pages), earlier }
+    }
+
+    #[inline(always)]
+    fn has(&self, slot: usize) -> bool {
+        slot < self.pages.get().1 || self.grow_to(slot)
+    }
+
+    #[cold]
+    fn grow_to(&self, slot: usize) -> bool {
+        const FAULT: isize = -14;
+        let (low, mut high) = self.pages.get();
+        while slot >= high {
+            if high == self.earlier.0 {
+                high = self.earlier.1;
+                continue;
+            }
+            // SAFETY: with no valid way to apply the set, the kernel only tries to read it.
+            if unsafe { arch::system_call(arch::SIGPROCMASK, [usize::MAX, high, 0, 8, 0, 0]) } == FAULT {
+                break;
+            }
+            high += Self::PAGE;
+        }
+        self.pages.set((low, high));
+        slot < high
+    }
+}
+
 /// Passes each return address to `frame` with its depth, innermost first.
 #[inline(always)]
 pub fn trace(mut frame: impl FnMut(usize, usize)) -> Trace {
     let (mut pc, mut sp, mut fp) = arch::position();
+    let readable = Readable::from(sp);
     let mut trace = Trace { hash: GENERATION.load(Relaxed) + 1, depth: 0, is_complete: false, has_new_code: false };
     while trace.depth < MAX_FRAMES {
         let address = pc - usize::from(trace.depth > 0);
         let entry = &RULES[(address ^ address >> 16) % RULES.len()];
         let packed = Some(entry.load(Relaxed)).filter(|packed| packed >> Rule::BITS == address as u64 >> 16);
         let read = |slot: usize| {
-            // SAFETY: the module's own tables say that the slot is in this live frame, as exceptions rely on too.
-            (slot.wrapping_sub(sp) < MAX_FRAME_BYTES && slot.is_multiple_of(8))
+            // SAFETY: the slot is aligned, and in a page of this stack that has been found readable.
+            (slot.wrapping_sub(sp) < MAX_FRAME_BYTES && slot.is_multiple_of(8) && readable.has(slot))
                 .then(|| unsafe { (slot as *const usize).read_volatile() })
         };
         let (cfa, fp_slot) = match Rule::unpack(packed.unwrap_or_else(|| work_out(address, entry, &mut trace))) {
@@ -121,5 +165,6 @@ pub fn trace(mut frame: impl FnMut(usize, usize)) -> Trace {
         trace.depth += 1;
         trace.hash = (trace.hash.rotate_left(29) ^ pc as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     }
+    arch::this_thread().readable.set(readable.pages.get());
     trace
 }

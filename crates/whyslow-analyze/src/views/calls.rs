@@ -221,7 +221,7 @@ pub fn warnings(analysis: &Analysis<'_>, rows: &[Row]) -> Vec<String> {
     })
     .map(|counts| {
         format!(
-            "Counted but not timed, mostly because an exception, a longjmp or the end came before the return: {counts}."
+            "Counted but not timed, mostly because an exception, a longjmp, a switch of stacks or the end came before the return: {counts}."
         )
     });
     let skipped = some_of(rows.iter().filter(|row| row.skipped.is_some()), |row| {

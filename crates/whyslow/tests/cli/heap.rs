@@ -4,7 +4,7 @@ use std::fs;
 
 use nix::sys::signal::Signal;
 
-use crate::rig::{Outcome, Report, Rig, assert_near, skip_unless, wait_until};
+use crate::rig::{Outcome, Report, Rig, WORKLOADS, assert_near, skip_unless, wait_until};
 use crate::{Test, tests};
 
 pub const EACH_SOURCE: &[Test] = tests![
@@ -21,6 +21,8 @@ pub const ONCE: &[Test] = tests![
     the_users_preload_is_kept,
     other_allocators_are_followed_or_named,
     attaching_records_the_rest,
+    the_agent_does_no_harm_to_the_loader_stacks_or_flags,
+    children_leave_the_figures_right
 ];
 
 const FIELDS: [&str; 4] = ["calls", "bytes", "peak_bytes", "leaked_bytes"];
@@ -182,5 +184,39 @@ fn attaching_records_the_rest(rig: &mut Rig) -> Outcome {
     rig.record(&format!("--heap --pid {} --duration 0.3", target.pid()));
     assert!(rig.report("--view heap").warns("only as a native program starts"));
     rig.report("").row("leaf50");
+    Ok(())
+}
+
+fn build_corners(rig: &Rig) {
+    let (source, fixed) = (format!("{WORKLOADS}/agent_corners.c"), "-fno-pic -mcmodel=large -Wl,-z,notext");
+    rig.make(&format!("mkdir lib; cc -O2 -pthread -shared {fixed} -DPLUGIN {source} -o lib/libcorners.so"));
+    for (name, flags) in [("corners", ""), ("without_stubs", "-fno-plt")] {
+        rig.make(&format!(
+            "cc -O2 -g -pthread -mno-red-zone {flags} {source} -o {name} -lm -ldl -Wl,-rpath,'$ORIGIN/lib'"
+        ));
+    }
+}
+
+fn the_agent_does_no_harm_to_the_loader_stacks_or_flags(rig: &mut Rig) -> Outcome {
+    build_corners(rig);
+    let traced = "--trace 'load_*' --trace relocated --trace clock_gettime";
+    for (flags, program) in [("--heap", "corners"), ("--heap=exact", "without_stubs")] {
+        assert_eq!(
+            rig.record(&format!("{flags} {traced} ./{program}")).stdout,
+            "an error is pending: 1\n42\ninexact: 0\n"
+        );
+        let calls = rig.report("--view calls");
+        assert!(calls.row("load_plugin")["skipped"].as_str().unwrap().contains("dlopen"));
+        assert_eq!(calls.figure("clock_gettime", "calls"), 10.0);
+    }
+    Ok(())
+}
+
+fn children_leave_the_figures_right(rig: &mut Rig) -> Outcome {
+    build_corners(rig);
+    rig.record("--heap ./corners forks");
+    assert_near(rig.report("--view heap").figure("in_child", "bytes"), 20e6, 10e6);
+    rig.record("--trace counted --trace execve ./corners spawns");
+    assert_eq!(rig.report("--view calls").figure("counted", "calls"), 20_000.0);
     Ok(())
 }

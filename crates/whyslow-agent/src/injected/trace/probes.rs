@@ -163,6 +163,9 @@ pub extern "C" fn enter(entry: &Entry) {
     // SAFETY: only trampolines call this, and each has its function's number there.
     let function = unsafe { ((trampoline + detour::NUMBER_OFFSET) as *const u32).read_unaligned() };
     let (Some(shared), caller) = (shared(), &arch::this_thread().caller) else { return };
+    if arch::this_thread().is_reading_clock.get() {
+        return;
+    }
     if function == LINKER {
         detour::saving_vectors(modules::refresh);
         return;
