@@ -16,6 +16,7 @@ pub const ONCE: &[Test] = tests![
     kernel_events_count_for_those_who_may,
     the_cpus_counters_agree_with_each_other,
     a_signal_is_passed_on,
+    a_target_outlives_the_duration,
     any_event_is_sampled_with_its_stack,
     views_give_the_facts_of_published_files,
     threads_of_a_launched_program_are_counted_however_early_they_end,
@@ -121,6 +122,16 @@ fn any_event_is_sampled_with_its_stack(rig: &mut Rig) -> Outcome {
     assert!(writes.row("main")["self_ns"].is_null() && rig.report("").summary("total") < 1e9);
     assert_eq!(faults.summary("samples") * 200.0, faults.summary("total"));
     assert_eq!(rig.report("--view findings --event page-faults").rows(), rig.report("--view findings").rows());
+    Ok(())
+}
+
+fn a_target_outlives_the_duration(rig: &mut Rig) -> Outcome {
+    let done = rig.sh(
+        "./whyslow stat --duration 0.1 --format json -o - sh -c 'until [ -e go ]; do sleep 0.05; done; exit 7' >out &
+        until [ -s out ]; do sleep 0.05; done; touch go; wait $!",
+    );
+    let report: Value = serde_json::from_slice(&std::fs::read(rig.path("out")).unwrap()).unwrap();
+    assert!(done.status == 7 && report["summary"]["exit_status"].is_null(), "{report}");
     Ok(())
 }
 

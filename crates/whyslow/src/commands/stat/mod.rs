@@ -37,8 +37,8 @@ pub struct Args {
     /// Count in this running process, until it ends or Ctrl-C
     #[arg(short, long, group = "target")]
     pid: Option<u32>,
-    /// With --pid, stop after this many seconds
-    #[arg(long, value_name = "S", value_parser = seconds, conflicts_with = "command")]
+    /// Count for this many seconds [default: until the target ends, or Ctrl-C]
+    #[arg(long, value_name = "S", value_parser = seconds)]
     duration: Option<Duration>,
     /// Give figures for each thread too
     #[arg(long)]
@@ -107,15 +107,20 @@ impl Printer {
     }
 }
 
-/// Gives the status to exit with, and how long was counted.
-fn watch(args: &Args, subject: &mut Subject, counters: &mut Counters, printer: &mut Printer) -> (i32, Duration) {
+/// Gives the status to exit with, unless `--duration` passed first, and how long was counted.
+fn watch(
+    args: &Args,
+    subject: &mut Subject,
+    counters: &mut Counters,
+    printer: &mut Printer,
+) -> (Option<i32>, Duration) {
     let (start, end) = (Instant::now(), args.duration.unwrap_or(Duration::MAX));
     let (mut glance, mut due) = (counters.patience(), args.interval.unwrap_or(Duration::MAX));
     loop {
         let status = subject.wait(glance.min(due).min(end).saturating_sub(start.elapsed()));
         let now = start.elapsed();
-        let status = status.or((now >= end).then_some(0));
-        if status.is_some() || now >= due {
+        let is_over = status.is_some() || now >= end;
+        if is_over || now >= due {
             let is_whole = args.interval.is_none();
             printer.add(counters.take(args.per_thread, is_whole), now, is_whole);
             while due <= now {
@@ -124,7 +129,7 @@ fn watch(args: &Args, subject: &mut Subject, counters: &mut Counters, printer: &
         } else if now >= glance {
             counters.glance();
         }
-        if let Some(status) = status {
+        if is_over {
             return (status, now);
         }
         glance = if now >= glance { now + counters.patience() } else { glance };
@@ -133,8 +138,8 @@ fn watch(args: &Args, subject: &mut Subject, counters: &mut Counters, printer: &
 
 fn count(args: &Args) -> anyhow::Result<u8> {
     ensure!(
-        !args.per_thread || args.interval.is_none() || args.pid.is_some(),
-        "the threads of a launched program are counted as they end: leave out --interval, or use --pid"
+        !args.per_thread || args.interval.or(args.duration).is_none() || args.pid.is_some(),
+        "the threads of a launched program are counted as they end: leave out --interval and --duration, or use --pid"
     );
     let counts_kernel = capabilities::kernel_frames().is_ok();
     let plan = Plan::new(&System::at("/".as_ref()), &args.event, counts_kernel).map_err(anyhow::Error::msg)?;
@@ -163,7 +168,7 @@ fn count(args: &Args) -> anyhow::Result<u8> {
         printer.print(|page, _| page.warnings(notes));
         printer.outcome.map_err(Into::into)
     } else {
-        let exit_status = args.pid.is_none().then_some(status);
+        let exit_status = status.filter(|_| args.pid.is_none());
         let summary =
             Summary { command, pid: subject.pid, duration_ns: nanos(duration), cpu, counts_kernel, exit_status };
         let mut out = io::BufWriter::new(printer.out);
@@ -171,7 +176,9 @@ fn count(args: &Args) -> anyhow::Result<u8> {
     };
     // Nobody may be listening on stderr, and that must not change the exit status.
     written.or_else(|error| if is_file { Err(error.context("cannot write the figures")) } else { Ok(()) })?;
-    Ok(status as u8)
+    // A launched program runs on, and its status is still ours.
+    let ending = || std::iter::repeat_with(|| subject.wait(Duration::from_secs(1))).flatten().next();
+    Ok(status.or(args.pid.map(|_| 0)).or_else(ending).unwrap_or(0) as u8)
 }
 
 pub fn run(args: &Args) -> u8 {
