@@ -19,11 +19,19 @@ impl Measurements<'_> {
         self.values.iter().sum::<f64>() / self.values.len() as f64
     }
 
+    fn freedom(&self) -> f64 {
+        (self.values.len() as f64 - 1.0).max(1.0)
+    }
+
+    /// The variance that they show.
+    pub fn variance(&self) -> f64 {
+        let mean = self.mean();
+        self.values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / self.freedom()
+    }
+
     /// The variance of the mean as the values show it, and its degrees of freedom.
     fn seen(&self) -> (f64, f64) {
-        let (mean, count) = (self.mean(), self.values.len() as f64);
-        let freedom = (count - 1.0).max(1.0);
-        (self.values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / freedom / count, freedom)
+        (self.variance() / self.values.len() as f64, self.freedom())
     }
 }
 

@@ -30,8 +30,45 @@ fn merge<'a>(results: impl Iterator<Item = &'a Measured>) -> Merged<'a> {
     merged
 }
 
+fn logs(values: &[f64]) -> Vec<f64> {
+    values.iter().map(|value| value.ln()).collect()
+}
+
+/// How strictly a suite's benchmarks are judged.
+#[derive(Clone, Copy)]
+struct Standard {
+    /// Each one's chance of a false alarm.
+    error: f64,
+    /// The mean variance of their logarithms, if they are many.
+    usual_variance: Option<f64>,
+}
+
+impl Standard {
+    fn new(before: &Merged<'_>, after: &Merged<'_>) -> Self {
+        const MANY: usize = 6;
+        let count = after.values().map(IndexMap::len).sum::<usize>();
+        let all =
+            before.values().chain(after.values()).flat_map(IndexMap::values).filter(|it| it.len() >= LEAST_VALUES);
+        let variance = |values: &Vec<f64>| Measurements { values: &logs(values), least_variance: 0.0 }.variance();
+        let variances = Vec::from_iter(all.map(variance).filter(|it| it.is_finite()));
+        let usual = variances.iter().sum::<f64>() / variances.len() as f64;
+        Self { error: ERROR / count as f64, usual_variance: (count >= MANY && usual > 0.0).then_some(usual) }
+    }
+
+    /// A few values alone cannot pass a strict test, however far apart. The others' spread then vouches for theirs.
+    fn difference(self, before: &[f64], after: &[f64]) -> Interval {
+        let with = |least_variance, error| {
+            let [before, after] = [before, after].map(|values| Measurements { values, least_variance });
+            difference(before, after, error)
+        };
+        let Some(usual) = self.usual_variance else { return with(0.0, self.error) };
+        let [alone, vouched] = [0.0, usual].map(|variance| with(variance, self.error / 2.0));
+        if alone.high < vouched.high { alone } else { vouched }
+    }
+}
+
 /// The logarithm of the ratio of the means.
-fn growth(before: &[f64], after: &[f64], error: f64) -> Option<Interval> {
+fn growth(before: &[f64], after: &[f64], standard: Standard) -> Option<Interval> {
     let exactly = |log| Some(Interval { low: log, estimate: log, high: log });
     let is_zero = |values: &[f64]| values.iter().all(|&it| it == 0.0);
     let is_positive = |values: &[f64]| values.iter().all(|&it| it > 0.0);
@@ -39,18 +76,14 @@ fn growth(before: &[f64], after: &[f64], error: f64) -> Option<Interval> {
         [(true, _), (true, _)] => exactly(0.0),
         [(true, _), (_, true)] => exactly(f64::INFINITY),
         [(_, true), (true, _)] => exactly(f64::NEG_INFINITY),
-        [(_, true), (_, true)] => {
-            let logs = [before, after].map(|values| Vec::from_iter(values.iter().map(|value| value.ln())));
-            let [before, after] = logs.each_ref().map(|values| Measurements { values, least_variance: 0.0 });
-            Some(difference(before, after, error))
-        }
+        [(_, true), (_, true)] => Some(standard.difference(&logs(before), &logs(after))),
         _ => None,
     }
 }
 
-fn comparison(before: &[f64], after: &[f64], unit: &str, error: f64) -> Option<Comparison> {
+fn comparison(before: &[f64], after: &[f64], unit: &str, standard: Standard) -> Option<Comparison> {
     let is_rate = unit == PER_SECOND || unit.ends_with("/s");
-    let mut logs = if is_rate { growth(after, before, error) } else { growth(before, after, error) }?;
+    let mut logs = if is_rate { growth(after, before, standard) } else { growth(before, after, standard) }?;
     if before.len().min(after.len()) < LEAST_VALUES {
         (logs.low, logs.high) = (f64::NEG_INFINITY, f64::INFINITY);
     }
@@ -64,7 +97,7 @@ pub fn compare<'a>(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Pair<'a>>, Error> {
     let (before, after, mut pairs) = (merge(before), merge(after.iter()), Vec::new());
-    let (error, mut are_few) = (ERROR / after.values().map(IndexMap::len).sum::<usize>() as f64, false);
+    let (standard, mut are_few) = (Standard::new(&before, &after), false);
     for (name, unit, new) in after.iter().flat_map(|(&name, all)| all.iter().map(move |(&unit, new)| (name, unit, new)))
     {
         let Some(units) = before.get(name) else {
@@ -76,7 +109,7 @@ pub fn compare<'a>(
             let why = format!("{name} is in {unit}, and the base's result in {units}: they cannot be compared");
             return Err(Error::Results(why));
         };
-        let comparison = comparison(old, new, unit, error);
+        let comparison = comparison(old, new, unit, standard);
         if comparison.is_none() {
             warnings.push(format!("{name} has no ratio in {unit}: some of its values are 0 or less."));
         }
@@ -97,12 +130,32 @@ mod tests {
 
     #[test]
     fn a_rise_from_nothing_is_slower() {
-        let verdict = |before, after, unit| comparison(&[before; 3], &[after; 3], unit, ERROR).map(|it| it.verdict);
+        let verdict = |before, after, unit| {
+            comparison(&[before; 3], &[after; 3], unit, Standard { error: ERROR, usual_variance: None })
+                .map(|it| it.verdict)
+        };
         assert_eq!(verdict(0.0, 7.0, "allocs/op"), Some(Verdict::Slower));
         assert_eq!(verdict(7.0, 0.0, "allocs/op"), Some(Verdict::Faster));
         assert_eq!(verdict(0.0, 0.0, "allocs/op"), Some(Verdict::Same));
         assert_eq!(verdict(7.0, 0.0, "MB/s"), Some(Verdict::Slower));
         assert_eq!(verdict(-1.0, 7.0, "ns"), None);
+    }
+
+    #[test]
+    fn three_values_show_a_doubling_in_a_large_suite() {
+        let suite = |first: [f64; 3]| {
+            let values = |nth| if nth == 0 { first } else { [100.0, 102.0, 104.0] }.into();
+            Vec::from_iter((0..50).map(|nth| Measured {
+                name: nth.to_string(),
+                unit: "ns".into(),
+                values: values(nth),
+            }))
+        };
+        let (before, after) = (suite([100.0, 100.5, 101.0]), suite([190.0, 200.0, 210.0]));
+        assert_eq!(
+            compare(before.iter(), &after, &mut Vec::new()).unwrap()[0].comparison.unwrap().verdict,
+            Verdict::Slower
+        );
     }
 
     #[test]

@@ -10,7 +10,7 @@ use clap::builder::NonEmptyStringValueParser;
 use whyslow_lab::bench::{self, Job, Plan};
 use whyslow_lab::track::compare::{Pair, compare};
 use whyslow_lab::track::{git, store};
-use whyslow_stats::Comparison;
+use whyslow_stats::{Comparison, Interval};
 
 use super::summary::{self, Check};
 use super::{History, amount};
@@ -162,10 +162,16 @@ pub fn run(args: &Args) -> anyhow::Result<bool> {
     } else {
         args.stored(&base, &mut warnings)?
     };
-    for check in checks.iter().filter(|check| args.results.is_empty() && !args.fails(check.comparison)) {
-        if check.comparison.is_some_and(|it| it.ratio.high > 1.0 + args.threshold / 100.0) {
+    // Stored results often have wide intervals, so only those that seem to have regressed are named.
+    let (worst, remedy): (fn(Interval) -> f64, _) = if args.results.is_empty() {
+        (|it| it.high, "raise --budget")
+    } else {
+        (|it| it.estimate, "repeat the benchmark")
+    };
+    for check in checks.iter().filter(|check| !args.fails(check.comparison)) {
+        if check.comparison.is_some_and(|it| worst(it.ratio) > 1.0 + args.threshold / 100.0) {
             warnings.push(format!(
-                "For {}, a slowdown past the threshold is neither shown nor ruled out: raise --budget.",
+                "For {}, a slowdown past the threshold is neither shown nor ruled out: {remedy}.",
                 check.name
             ));
         }

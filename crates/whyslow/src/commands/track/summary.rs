@@ -28,7 +28,7 @@ pub fn summarise(base: &str, threshold: f64, checks: &[Check], warnings: &[Strin
     let mut parts = vec![format!("### {outcome}: {count} of {all} slower than {base:.10} by over {threshold}%\n")];
     let cells = |check: &Check| {
         let percent =
-            |ratio: f64| if ratio.is_finite() { format!("{:+.1}%", 100.0 * (ratio - 1.0)) } else { "from 0".into() };
+            |ratio: f64| if ratio.is_finite() { format!("{:+.1}%", 100.0 * (ratio - 1.0)) } else { "+∞".into() };
         let interval = check.comparison.map(|it| it.ratio).filter(|it| it.high.is_finite());
         let verdict = check.comparison.map_or(Verdict::Undecided, |it| it.verdict).word();
         vec![
