@@ -48,7 +48,7 @@ static void churn(void) {
     for (int nth = 0; nth < 100; nth++) kept = malloc(100000), free(kept);
 }
 
-// No unwind table knows of this switch, and a guard page lies above the new stack.
+// No unwind table knows of this switch, and a guard page may lie above the new stack.
 FRAME void on_stack(char *top) {
     __asm__ volatile("mov %%rsp, %%rbx; mov %0, %%rsp; call *%1; mov %%rbx, %%rsp" : : "r"(top), "r"(churn)
                      : "rax", "rbx", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "memory", "cc");
@@ -61,15 +61,19 @@ int main(int count, char **arguments) {
         for (int nth = 0; nth < 1000; nth++, wait(NULL))
             if (fork() == 0) in_child(), _exit(0);
     } else if (!strcmp(wanted, "spawns")) {
+        if (fork() == 0) spawns_first(NULL), _exit(0);
         in_thread(spawns_first);
+        wait(NULL);
     } else {
         dlopen("absent.so", RTLD_NOW);
         char *region = mmap(NULL, 17 * 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         printf("an error is pending: %d\n", dlerror() != NULL);
         long (*relocated)(void) = (long (*)(void))dlsym(load_plugin("./libcorners.so"), "relocated");
         printf("%ld\n", relocated());
-        mprotect(region, 16 * 4096, PROT_READ | PROT_WRITE);
+        mprotect(region, 17 * 4096, PROT_READ | PROT_WRITE);
         feclearexcept(FE_ALL_EXCEPT);
+        on_stack(region + 16 * 4096);
+        mprotect(region + 16 * 4096, 4096, PROT_NONE);
         on_stack(region + 16 * 4096);
         printf("inexact: %d\n", fetestexcept(FE_INEXACT) != 0);
         struct timespec now;

@@ -24,6 +24,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     command.args(["--target", &env::var("TARGET")?, "-o", &library]);
     // Without unwind tables, a cancelled thread would skip the cleanup handlers above a hook.
     command.args(["-Copt-level=3", "-Clto", "-Cpanic=abort", "-Cforce-unwind-tables=yes", "-Cstrip=symbols"]);
+    // A sanitizer walks from its allocator through the hooks by frame pointers, and its suppressions need the callers.
+    command.arg("-Cforce-frame-pointers=yes");
     command.arg("-Clink-args=-Wl,-z,defs,-z,nodelete,-z,now");
     command.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
     if command.status()?.success() { Ok(()) } else { Err("the agent does not compile".into()) }

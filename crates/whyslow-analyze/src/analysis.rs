@@ -113,11 +113,10 @@ impl<'a> Analysis<'a> {
                     .ok_or_else(|| QueryError::new("event", wanted, events.values().map(|event| event.name.as_str())))?
             }
         };
-        // Wall time adds samples to waits, so they must be of time.
+        // Wall time adds samples to waits, so they are those of time if there are any.
         if query.weight == Weight::Wall && events.has(asked) && events[asked].unit != Unit::Nanoseconds {
             let timer = events.iter().find(|it| it.1.unit == Unit::Nanoseconds).map(|it| it.0);
-            return timer
-                .ok_or_else(|| QueryError::new("event", "cpu-clock", events.values().map(|it| it.name.as_str())));
+            return Ok(timer.unwrap_or(asked));
         }
         Ok(asked)
     }

@@ -35,6 +35,9 @@ impl Analysis<'_> {
         if matches!(self.weight(), Weight::Wait | Weight::Wall) {
             warnings.extend(self.about_waits(summary));
         }
+        if self.weight() == Weight::Wall && self.event().is_some_and(|event| event.unit != self.unit) {
+            warnings.push("No sampled event is time, so this is only the time blocked and queued.".into());
+        }
         let machine = &self.profile.meta.machine;
         if !machine.is_decodable() && self.weight() == Weight::Cpu {
             warnings.push(format!(

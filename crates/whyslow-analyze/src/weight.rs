@@ -54,6 +54,8 @@ impl Weight {
     pub(crate) fn unit(self, profile: &Profile, event: EventId) -> Unit {
         match self {
             Self::Cpu if profile.meta.events.has(event) => profile.meta.events[event].unit,
+            // Counts with no waits beside them stay counts.
+            Self::Wall if profile.spans.values().all(Vec::is_empty) => Self::Cpu.unit(profile, event),
             Self::Bytes => Unit::Bytes,
             _ => Unit::Nanoseconds,
         }
@@ -64,6 +66,8 @@ impl Analysis<'_> {
     /// Visits every kept event of one part, with the time that it is spread over.
     pub(crate) fn each_cost(&self, part: Part, mut visit: impl FnMut(ThreadId, Range<Nanos>, StackId, Cost)) {
         match part {
+            Part::Samples
+                if self.event().is_some_and(|event| event.unit != self.unit) && self.weight() == Weight::Wall => {}
             Part::Samples => self.samples().filter(|sample| sample.event == self.event).for_each(|it| {
                 visit(it.thread, it.time..it.time, it.stack, self.cost_of(it));
             }),

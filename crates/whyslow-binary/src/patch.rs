@@ -31,6 +31,8 @@ pub enum Obstacle {
     Resolver,
     #[error("Go moves stacks, and must know every return address on them")]
     Go,
+    #[error("JavaScript may call it, and V8 must then know its return address")]
+    V8,
 }
 
 /// A 32-bit displacement in the trampolines that leads into the module.
@@ -98,6 +100,9 @@ struct Planner<'a> {
     cfi: Cfi,
     intrusions: BTreeMap<u64, Vec<u64>>,
     is_go: bool,
+    /// Whether it has V8 in it, and whether it uses a V8 from elsewhere.
+    has_v8: bool,
+    uses_v8: bool,
     /// The slots and the stubs of the loader's functions that go by their caller's module.
     loader_slots: Vec<u64>,
     loader_stubs: Vec<Range<u64>>,
@@ -124,7 +129,12 @@ impl<'a> Planner<'a> {
             );
         }
         let (cfi, intrusions, is_go) = (Cfi::new(image), intrusions(image, all, wanted), crate::go::is_go(image));
-        Self { image, all, cfi, intrusions, is_go, loader_slots, loader_stubs, relocated }
+        let has_v8 = all.iter().any(|it| it.name.starts_with("v8::Isolate::"));
+        let is_v8s = |it: object::Symbol<'_, '_>| {
+            it.is_undefined() && it.name_bytes().is_ok_and(|name| name.starts_with(b"_ZN2v8"))
+        };
+        let uses_v8 = image.elf().is_some_and(|elf| elf.dynamic_symbols().any(is_v8s));
+        Self { image, all, cfi, intrusions, is_go, has_v8, uses_v8, loader_slots, loader_stubs, relocated }
     }
 
     /// Whether tail calls lead to one of the loader's functions, which would take our stub for its caller.
@@ -163,6 +173,11 @@ impl<'a> Planner<'a> {
         let is_own = |source: &u64| (start..start + entry.size).contains(source);
         let obstacles = [
             (self.is_go, Obstacle::Go),
+            // The C libraries that are linked in beside V8 are never its callbacks.
+            (
+                self.uses_v8 || self.has_v8 && (entry.name.contains(['(', ':']) || entry.name.starts_with("Builtins_")),
+                Obstacle::V8,
+            ),
             (entry.is_resolver, Obstacle::Resolver),
             (!is_called || code.is_empty(), Obstacle::NotCalled),
             (self.all.get(next).is_some_and(|next| first_bytes.contains(&next.address)), Obstacle::Short),

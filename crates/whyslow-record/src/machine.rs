@@ -14,7 +14,6 @@ fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
-/// The numbers in a list such as `0-3,8`.
 fn allowed_cpus(pid: u32) -> Option<Vec<u16>> {
     let set = sched_getaffinity(Pid::from_raw(pid as i32)).ok()?;
     Some((0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).map(|cpu| cpu as u16).collect())

@@ -226,11 +226,13 @@ extern "C" fn dlclose(library: *mut c_void) -> c_int {
 
 extern "C" fn start() {
     arch::this_thread().is_busy.set(true);
+    super::process::take_ownership();
     type Handler = Option<extern "C" fn()>;
     // `pthread_atfork` is a wrapper of this that not every C library exports.
     if let Some(register) = next!(c"__register_atfork", fn(Handler, Handler, Handler, Block) -> c_int) {
-        register(None, None, Some(super::thread::draw_afresh), core::ptr::null_mut());
+        register(None, None, Some(super::thread::after_fork), core::ptr::null_mut());
     }
+    super::jvm::archive::step_aside();
     unwind::prepare();
     arch::this_thread().greet();
     super::trace::start();

@@ -19,6 +19,25 @@ static SHARED: AtomicPtr<Shared> = AtomicPtr::new(null_mut());
 /// The pid, in a page that the kernel zeroes in a child. That catches every kind of fork, with or without handlers.
 static PID: AtomicPtr<AtomicU32> = AtomicPtr::new(null_mut());
 
+/// The pid of the process that this memory belongs to, in another such page. It is 0 after a fork that ran no handlers.
+static OWNER: AtomicPtr<AtomicU32> = AtomicPtr::new(null_mut());
+
+/// Call it at the start, and in the child of a fork.
+pub fn take_ownership() {
+    if OWNER.load(Relaxed).is_null() {
+        OWNER.store(page_lost_on_fork().unwrap_or_default(), Relaxed);
+    }
+    // SAFETY: it is null or mapped for good.
+    unsafe { OWNER.load(Relaxed).as_ref() }.inspect(|owner| owner.store(id(arch::GETPID), Relaxed));
+}
+
+/// The pid, or `None` in a child of `vfork`. That only borrows a thread, and must leave nothing under its own number.
+pub fn own_pid() -> Option<u32> {
+    // SAFETY: it is null or mapped for good.
+    let owner = unsafe { OWNER.load(Relaxed).as_ref() }.map_or(0, |owner| owner.load(Relaxed));
+    Some(id(arch::GETPID)).filter(|&pid| owner == 0 || owner == pid)
+}
+
 pub fn id(call: usize) -> u32 {
     // SAFETY: it is only given calls that take no arguments.
     unsafe { system_call(call, [0; 6]) as u32 }
@@ -44,10 +63,13 @@ pub fn variable(name: &CStr) -> Option<&'static CStr> {
     CStr::from_bytes_with_nul(entries.find_map(|entry| entry.strip_prefix(name.to_bytes())?.strip_prefix(b"="))?).ok()
 }
 
-pub fn with_file<T>(path: &CStr, work: impl FnOnce(usize) -> Option<T>) -> Option<T> {
-    const OPEN: usize = 0o2 | 0o400 | 0o4000 | 0o2000000; // O_RDWR, O_NOCTTY, O_NONBLOCK, O_CLOEXEC
+pub const READ_ONLY: usize = 0;
+pub const WRITABLE: usize = 2;
+
+pub fn with_file<T>(path: &CStr, access: usize, work: impl FnOnce(usize) -> Option<T>) -> Option<T> {
+    const OPEN: usize = 0o400 | 0o4000 | 0o2000000; // O_NOCTTY, O_NONBLOCK, O_CLOEXEC
     // SAFETY: the path is a C string.
-    let fd = unsafe { call(arch::OPENAT, [0, path.as_ptr().expose_provenance(), OPEN, 0, 0, 0]) }?;
+    let fd = unsafe { call(arch::OPENAT, [0, path.as_ptr().expose_provenance(), access | OPEN, 0, 0, 0]) }?;
     let result = work(fd);
     // SAFETY: the descriptor is ours.
     unsafe { call(arch::CLOSE, [fd, 0, 0, 0, 0, 0]) };
@@ -58,8 +80,14 @@ pub fn with_file<T>(path: &CStr, work: impl FnOnce(usize) -> Option<T>) -> Optio
 pub fn map_shared(path: &CStr, (bytes, length): (usize, usize), magic: u64) -> Option<usize> {
     const SHARE: usize = 0x01;
     const DONT_DUMP: usize = 16;
+    const ADDRESS_SPACE: usize = 9;
+    let mut limits = [usize::MAX; 2];
+    // SAFETY: it fills in two words.
+    unsafe { call(arch::GETRLIMIT, [ADDRESS_SPACE, limits.as_mut_ptr().expose_provenance(), 0, 0, 0, 0]) };
+    // A program under `ulimit -v` needs that room for itself.
+    (bytes <= limits[0] / 8).then_some(())?;
     // SAFETY: the calls touch only the descriptor and the mapping made here, which has at least one word.
-    with_file(path, |fd| unsafe {
+    with_file(path, WRITABLE, |fd| unsafe {
         call(arch::LSEEK, [fd, 0, 2, 0, 0, 0]).filter(|&found| found == length)?;
         let mapped = call(arch::MMAP, [0, bytes, READ_WRITE, SHARE, fd, 0])?;
         call(arch::MADVISE, [mapped, bytes, DONT_DUMP, 0, 0, 0]);
@@ -116,7 +144,7 @@ pub fn pid() -> Option<(u32, bool)> {
             None
         }
         0 => {
-            let pid = id(arch::GETPID);
+            let pid = own_pid()?;
             Some((pid, cached.swap(pid, AcqRel) == 0))
         }
         pid => Some((pid, false)),

@@ -41,8 +41,9 @@ pub struct Thread {
     pub caller: super::trace::Caller,
 }
 
-/// After a fork. Otherwise every child would sample the same byte.
-pub extern "C" fn draw_afresh() {
+pub extern "C" fn after_fork() {
+    process::take_ownership();
+    // Otherwise every child would sample the same byte.
     arch::this_thread().countdown.set(0);
     arch::this_thread().random.set(0);
 }
@@ -108,10 +109,7 @@ pub fn may_be_reported(block: usize) -> bool {
 impl Thread {
     #[cold]
     fn claim(&self, shared: &'static Shared, pid: u32) -> Option<(&'static Control, &'static Ring)> {
-        // A child of `vfork` borrows the thread, and must not tie its ring to a life that is about to end.
-        if process::id(arch::GETPID) != pid {
-            return None;
-        }
+        process::own_pid()?;
         let owner = u64::from(pid) << 32 | u64::from(process::id(arch::GETTID));
         let take = |control: &Control| {
             control.owner.0.load(Relaxed) == 0 && control.owner.0.compare_exchange(0, owner, Acquire, Relaxed).is_ok()

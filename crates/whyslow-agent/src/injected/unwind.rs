@@ -1,7 +1,7 @@
 //! Walks the calling thread's own stack, by rules that are worked out once for each return address.
 
 use core::cell::Cell;
-use core::ffi::{c_int, c_void};
+use core::ffi::c_int;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::arch;
@@ -25,16 +25,9 @@ static GENERATION: AtomicU64 = AtomicU64::new(0);
 static FIND_OBJECT: Next = Next::new(c"_dl_find_object");
 static HAS_FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 
-unsafe extern "C" {
-    safe fn dlerror() -> *mut c_void;
-}
-
 pub fn prepare() {
     // SAFETY: only the address is kept here.
-    match unsafe { FIND_OBJECT.get::<usize>() } {
-        Some(address) => HAS_FIND_OBJECT.store(address, Relaxed),
-        None => drop(dlerror()),
-    }
+    HAS_FIND_OBJECT.store(unsafe { FIND_OBJECT.get::<usize>() }.unwrap_or(0), Relaxed);
 }
 
 extern "C" fn visit(loaded: &Loaded, _: usize, [address, table]: &mut [usize; 2]) -> c_int {
@@ -165,6 +158,9 @@ pub fn trace(mut frame: impl FnMut(usize, usize)) -> Trace {
         trace.depth += 1;
         trace.hash = (trace.hash.rotate_left(29) ^ pc as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     }
-    arch::this_thread().readable.set(readable.pages.get());
+    // A walk that lost its way may be on a stack whose memory is about to be reused.
+    if trace.is_complete || trace.depth == MAX_FRAMES {
+        arch::this_thread().readable.set(readable.pages.get());
+    }
     trace
 }

@@ -119,6 +119,8 @@ impl Tally {
             Tree | Callers => NARROWEST * weight,
             // Pauses are in no function's time.
             Finding => analysis.summary().gc_pause_ns.unwrap_or(0) as f64,
+            // A function can take a few periods and still escape every sample.
+            Call => 3.0 * sample.max(USUAL_PERIOD_NS),
             Stall(shortest) => shortest as f64,
             _ => 0.0,
         };

@@ -76,7 +76,7 @@ impl Replay {
         if task.tid == task.pid && self.heap.silent.remove(&task.pid) {
             let name = self.tasks.name_of(&self.builder, task);
             self.builder.note(format!(
-                "The heap of {name} is not recorded: the agent could not be loaded. The program is static, setuid or 32-bit, \
+                "The heap of {name} is not recorded: the agent could not be loaded. The program is static, setuid, 32-bit or under `ulimit -v`, \
                  runs as another user or in a container, or was started without LD_PRELOAD."
             ));
         }

@@ -264,7 +264,8 @@ impl Replay {
 
     /// A sample of user code may only look as if a system call had just returned. The code before it can tell.
     fn check_kernel(&mut self, task: Task, capture: &mut Capture, time: Nanos) {
-        let Some(pc) = capture.address.filter(|_| capture.in_kernel) else { return };
+        let seems_back = capture.in_kernel && capture.registers.as_ref().is_some_and(arch::is_back_from_system_call);
+        let Some(pc) = capture.address.filter(|_| seems_back) else { return };
         let call = pc.wrapping_sub(arch::SYSTEM_CALL.len() as u64);
         if let Some(region) = self.tasks.get(&mut self.builder, task, time).1.space.region(pc)
             && let Some(table) = &region.table

@@ -47,7 +47,7 @@ impl Reader {
                 // LLVM and V8 add the size of the header that `perf inject` puts before the code. Others start at the code.
                 const ELF_HEADER: u64 = 0x40;
                 if lines.first().is_some_and(|line| line.0 >= address.saturating_add(ELF_HEADER)) {
-                    lines.iter_mut().for_each(|line| line.0 -= ELF_HEADER);
+                    lines.iter_mut().for_each(|line| line.0 = line.0.saturating_sub(ELF_HEADER));
                 }
                 Some(Piece { start: address, length, name, time, code: code.to_vec(), lines })
             }

@@ -22,7 +22,8 @@ pub const ONCE: &[Test] = tests![
     other_allocators_are_followed_or_named,
     attaching_records_the_rest,
     the_agent_does_no_harm_to_the_loader_stacks_or_flags,
-    children_leave_the_figures_right
+    children_leave_the_figures_right,
+    the_agent_does_no_harm_under_a_limit_or_a_sanitizer
 ];
 
 const FIELDS: [&str; 4] = ["calls", "bytes", "peak_bytes", "leaked_bytes"];
@@ -217,6 +218,20 @@ fn children_leave_the_figures_right(rig: &mut Rig) -> Outcome {
     rig.record("--heap ./corners forks");
     assert_near(rig.report("--view heap").figure("in_child", "bytes"), 20e6, 10e6);
     rig.record("--trace counted --trace execve ./corners spawns");
-    assert_eq!(rig.report("--view calls").figure("counted", "calls"), 20_000.0);
+    assert_eq!(rig.report("--view calls").figure("counted", "calls"), 40_000.0);
+    Ok(())
+}
+
+fn the_agent_does_no_harm_under_a_limit_or_a_sanitizer(rig: &mut Rig) -> Outcome {
+    let source = "void *malloc(unsigned long); void *volatile kept;\n\
+        __attribute__((noipa)) void known_leak(void) { for (int i = 0; i < 9; i++) kept = malloc(100); }\n\
+        int main(int count, char **words) { known_leak(); return count > 1 && !malloc(600 << 20); }\n";
+    std::fs::write(rig.path("leaky.c"), source).unwrap();
+    rig.make("cc -O1 leaky.c -o leaky");
+    rig.record("--heap --trace known_leak sh -c 'ulimit -v 2000000; exec ./leaky large'");
+    assert!(rig.report("--view heap").warns("ulimit -v"));
+    let sanitized = "cc -g -fsanitize=address leaky.c -o checked && echo leak:known_leak >known && export LSAN_OPTIONS=suppressions=known";
+    skip_unless(rig.sh(&format!("{sanitized} && ./checked")).status == 0, "AddressSanitizer does not work here")?;
+    rig.sh(&format!("{sanitized} && ./whyslow record --heap ./checked")).ok();
     Ok(())
 }

@@ -18,7 +18,8 @@ pub const ONCE: &[Test] = tests![
     a_vm_that_refuses_agents_is_still_sampled,
     javac_works_with_every_method_traced,
     probes_do_no_harm_to_busy_threads_or_to_the_code_that_links_them,
-    a_deadlock_from_before_attaching_is_found
+    a_deadlock_from_before_attaching_is_found,
+    the_agent_does_no_harm_to_a_vm_that_writes_an_archive
 ];
 
 /// Compiles the workloads, and gives the command for each VM.
@@ -233,6 +234,17 @@ fn a_deadlock_from_before_attaching_is_found(rig: &mut Rig) -> Outcome {
         let names = BTreeSet::from_iter(stuck.rows().iter().map(|row| row["thread"].as_str().unwrap()));
         assert_eq!(names, ["first", "second"].into(), "{java}");
         stop(rig, server);
+    }
+    Ok(())
+}
+
+fn the_agent_does_no_harm_to_a_vm_that_writes_an_archive(rig: &mut Rig) -> Outcome {
+    for java in vms(rig)? {
+        rig.make("rm -f it.jsa; jar cf it.jar Corners*.class");
+        let command = format!("{java} -XX:ArchiveClassesAtExit=it.jsa -Xlog:disable -cp it.jar Corners calls");
+        let alone = rig.sh(&command);
+        let recorded = rig.sh(&format!("./whyslow record --heap {command}"));
+        assert_eq!((recorded.status, recorded.stdout), (alone.status, alone.stdout), "{java}");
     }
     Ok(())
 }

@@ -16,6 +16,7 @@ pub const ONCE: &[Test] = tests![
     stripped_go_has_names_lines_and_inlined_calls,
     gos_collector_is_attributed_and_its_idle_threads_are_not,
     an_unknown_python_gets_native_stacks_and_a_note,
+    tracing_does_no_harm_to_v8
 ];
 pub const EACH_SOURCE: &[Test] = tests![
     one_recording_has_all_three,
@@ -250,5 +251,14 @@ fn go_that_lld_linked_has_its_own_names(rig: &mut Rig) -> Outcome {
     assert!(
         rig.stack_share("main.scramble", |stack| stack.contains(&"main.heavy") && stack[0] == "runtime.goexit") > 0.9
     );
+    Ok(())
+}
+
+fn tracing_does_no_harm_to_v8(rig: &mut Rig) -> Outcome {
+    for node in nodes(rig)? {
+        let script = "try { JSON.parse('{') } catch { console.log('caught') }";
+        assert_eq!(rig.record(&format!("--trace '*Parse*' --trace uv_run {node} -e \"{script}\"")).stdout, "caught\n");
+        assert!(rig.report("--view calls").figure("uv_run", "calls") > 0.0, "{node}");
+    }
     Ok(())
 }

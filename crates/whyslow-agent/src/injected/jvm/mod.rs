@@ -1,6 +1,7 @@
 //! The agent as a JVMTI agent. It never fails the VM's start, and goes idle when the recorder goes.
 
 mod api;
+pub mod archive;
 mod classes;
 mod heap;
 mod link;

@@ -72,11 +72,8 @@ impl Caller {
         if process::id(arch::GETPPID) == 0 {
             return SHARED.store(null_mut(), Relaxed);
         }
-        // A child of `vfork` finds its parent's number here, and must leave the slot for that to claim.
-        let own = process::id(arch::GETPID);
-        if pid.compare_exchange(0, own, Relaxed, Relaxed).is_err_and(|known| known != own) {
-            return;
-        }
+        let Some(own) = process::own_pid() else { return };
+        pid.store(own, Relaxed);
         let owner = u64::from(pid.load(Relaxed)) << 32 | u64::from(process::id(arch::GETTID));
         let take = |it: &AtomicU64| it.load(Relaxed) == 0 && it.compare_exchange(0, owner, Acquire, Relaxed).is_ok();
         let slot = shared.owners.iter().position(take).and_then(|nth| shared.slots.get(nth));

@@ -52,7 +52,7 @@ fn path() -> &'static CStr {
 
 /// Its memory can be opened only while it lives.
 pub fn is_recorder_there() -> bool {
-    process::with_file(path(), |_| Some(())).is_some()
+    process::with_file(path(), process::WRITABLE, |_| Some(())).is_some()
 }
 
 /// Maps a plan where 32-bit displacements reach all of `module`.
@@ -115,7 +115,7 @@ fn patch(shared: &'static Shared, module: &Loaded, known: &Known) -> Option<()> 
     wait_for_recorder(shared, &slot.request, PATIENCE)?;
     let place @ [_, bytes] = slot.message.each_ref().map(|word| word.load(Acquire) as usize);
     if bytes > 0 {
-        let plan = process::with_file(path(), |fd| map_near(fd, place, &module.extent()))?;
+        let plan = process::with_file(path(), process::WRITABLE, |fd| map_near(fd, place, &module.extent()))?;
         known.trampolines.iter().zip([plan, bytes]).for_each(|(kept, value)| kept.store(value, Relaxed));
         // SAFETY: it was mapped just now, and the recorder made it for the module at this address.
         unsafe { carry_out(plan, bytes, module) }?;

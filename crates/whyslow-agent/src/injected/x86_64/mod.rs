@@ -17,6 +17,7 @@ pub const MREMAP: usize = 25;
 pub const MADVISE: usize = 28;
 pub const GETPID: usize = 39;
 pub const KILL: usize = 62;
+pub const GETRLIMIT: usize = 97;
 pub const GETPPID: usize = 110;
 pub const GETTID: usize = 186;
 pub const FUTEX: usize = 202;

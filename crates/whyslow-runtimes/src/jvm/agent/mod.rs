@@ -226,7 +226,7 @@ impl Session {
         }
         host.clients.lock().remove(&client.vm.pid);
         self.poll(out);
-        let silence = "it was started without JAVA_TOOL_OPTIONS, is in a container, or has another profiler in it";
+        let silence = "it was started without JAVA_TOOL_OPTIONS, is in a container, writes a class data archive, or has another profiler in it";
         let why = refusal.or_else(|| (!client.has_called.load(Relaxed)).then(|| silence.into()));
         let note = match why {
             Some(why) => Some(format!(
