@@ -1,6 +1,6 @@
 //! Quantiles of values that come counted.
 
-/// The least value that `percent` of them do not exceed. `counts` are in order of value.
+/// The least value that `percent` of them do not exceed. `counts` are in order of value, or in reverse to count from the top.
 pub(crate) fn percentile<V>(counts: impl Iterator<Item = (V, u64)> + Clone, percent: u64) -> Option<V> {
     let all: u128 = counts.clone().map(|it| u128::from(it.1)).sum();
     let (rank, mut seen) = ((all * u128::from(percent)).div_ceil(100).max(1), 0);

@@ -65,7 +65,11 @@ pub(crate) fn read(text: &str) -> Option<Attempt> {
                 text.bytes().filter(|it| b"[{".contains(it)).count()
                     <= text.bytes().filter(|it| b"]}".contains(it)).count() + DEEPEST
             };
-            let salvaged = (error.is_eof() && is_shallow()).then(|| read_whole(&closed(text), sketch).ok()?).flatten();
+            // A number that is cut after its point or its sign counts as damaged, not as unfinished.
+            let is_at_end =
+                error.line() == text.lines().count() && text.lines().last().map(str::len) == Some(error.column());
+            let is_cut = error.is_eof() || is_at_end && text.ends_with(['.', '-', '+', 'e', 'E']);
+            let salvaged = (is_cut && is_shallow()).then(|| read_whole(&closed(text), sketch).ok()?).flatten();
             Some(match salvaged {
                 Some((format, outcome)) => (format, outcome.map_err(|_| error.to_string())),
                 None => ("JSON", Err(error.to_string())),
@@ -82,5 +86,14 @@ mod tests {
     fn a_cut_text_is_closed_after_its_last_whole_value() {
         assert_eq!(closed(r#"{"a":"]\"","b":[{"c":1},{"c":2,"d"#), r#"{"a":"]\"","b":[{"c":1}]}"#);
         assert_eq!(closed("[[1,2],[3,4"), "[[1,2],[3]]");
+    }
+
+    #[test]
+    fn a_trace_can_be_cut_at_any_byte() {
+        let event = r#"{"ph":"X","name":"a","pid":1,"tid":1,"ts":1.5e+1,"dur":2.5,"args":{"n":-1,"is":true}}"#;
+        let text = format!("[{event},\n{event}]");
+        for end in event.len() + 2..text.len() {
+            assert!(read(&text[..end]).unwrap().1.is_ok(), "{}", &text[..end]);
+        }
     }
 }

@@ -57,7 +57,8 @@ fn traced_row(analysis: &Analysis<'_>, all: &[&Runs]) -> Row {
     all.iter().flat_map(|runs| &runs.times).for_each(|&(cycles, count)| *times.entry(cycles).or_default() += count);
     let (timed_runs, laps) = (times.values().sum::<u64>(), sum(|it| it.shared_laps));
     let counts = times.iter().map(|(&cycles, &count)| (cycles, count));
-    let percentile = |percent| u16::try_from(ranks::percentile(counts.clone(), percent)?).ok();
+    // From the slowest, so that a median between two runs is the slower.
+    let percentile = |percent: u64| u16::try_from(ranks::percentile(counts.clone().rev(), 100 - percent)?).ok();
     let shared_first = first.filter(|lap| lap.blocks > 1);
     Row {
         from: format!("{:#x}", start.0),
@@ -103,7 +104,7 @@ fn from_trails(analysis: &Analysis<'_>) -> Vec<Row> {
             count,
             cycles: cycles.iter().copied().map(u64::from).reduce(|sum, more| sum + more),
             min_cycles: cycles.first().copied(),
-            median_cycles: cycles.get(cycles.len().saturating_sub(1) / 2).copied(),
+            median_cycles: cycles.get(cycles.len() / 2).copied(),
             max_cycles: cycles.last().copied(),
             timed_runs: cycles.len() as u64,
             ..Row::default()

@@ -122,7 +122,7 @@ fn grouped(analysis: &Analysis<'_>, line: impl Fn(StackId) -> Option<SiteId>) ->
             place: site.map(|site| analysis.place(site)).unwrap_or_default(),
             allocated_type: types[allocated_type].clone(),
             short_lived: row.lifetimes[..SHORT_LIFETIMES].iter().sum(),
-            median_lifetime: ranks::percentile(row.lifetimes.into_iter().enumerate(), 50),
+            median_lifetime: ranks::percentile(row.lifetimes.into_iter().enumerate().rev(), 50),
             ..row
         })
         .collect();
