@@ -290,6 +290,10 @@ impl<'a> Analysis<'a> {
     /// The text of a line, if it was saved.
     pub(crate) fn source(&self, site: SiteId) -> Option<String> {
         let site = self.names.sites[site];
-        Some(self.profile.source_line(site.file?, site.line?)?.trim().to_owned())
+        self.source_at(site.file, site.line)
+    }
+
+    pub(crate) fn source_at(&self, file: Option<&str>, line: Option<u32>) -> Option<String> {
+        Some(self.profile.source_line(file?, line?)?.trim().to_owned())
     }
 }

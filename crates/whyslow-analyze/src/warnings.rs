@@ -91,9 +91,10 @@ impl Analysis<'_> {
     fn about_heap(&self) -> Vec<String> {
         let is_cut = |&(stack, _): &(_, _)| self.profile.stacks.end(stack) == StackEnd::Cut;
         let cut = self.share(self.costly_stacks().filter(is_cut).map(|(_, cost)| cost.weight).sum());
+        let has_objects = self.has_objects();
         let mode = match self.profile.meta.heap {
             None => Some("This recording has no allocations: record with --heap."),
-            Some(_) if self.has_objects() => Some("Objects are sampled, so figures below a few megabytes are rough."),
+            Some(_) if has_objects => Some("Objects are sampled, so figures below a few megabytes are rough."),
             Some(HeapMode::Sampled) => Some(
                 "Allocations are sampled, so figures below a few megabytes are rough. To see every call: --heap=exact",
             ),
@@ -101,7 +102,7 @@ impl Analysis<'_> {
         };
         let cut = (cut >= NOTICEABLE && self.weight() == Weight::Bytes)
             .then(|| format!("{} of the bytes have a stack that lacks its outer callers.", percent(cut)));
-        let is_native = self.profile.meta.heap.is_some() && !self.profile.roles.is_empty() && !self.has_objects();
+        let is_native = self.profile.meta.heap.is_some() && !self.profile.roles.is_empty() && !has_objects;
         let native = is_native
             .then_some("Only native allocations were seen, with native frames, and not the runtime's objects.");
         mode.into_iter().chain(native).map(str::to_owned).chain(cut).collect()

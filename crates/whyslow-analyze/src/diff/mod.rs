@@ -90,7 +90,7 @@ pub fn rows(before: &[Tally], after: &[Tally]) -> Vec<Row> {
         let line = match first.level.is_by_line() {
             false => (None, None),
             true if by_number.contains(&entry.place.function) => (entry.place.line, None),
-            true => (None, entry.source.as_deref()),
+            true => (None, entry.source.as_deref().map(str::trim)),
         };
         let key = (&entry.place.function, line, &entry.item, entry.path);
         let (shown, amounts, counts) = table.entry(key).or_insert_with(|| (entry, vec![0.0; all().count()], [0; 2]));
@@ -180,7 +180,7 @@ mod tests {
     #[test]
     fn a_line_that_moved_is_matched_by_its_text_or_else_by_its_number() {
         let before = || tally(&[("f", 10, "a();", 500.0), ("f", 11, "b();", 100.0)]);
-        let moved = tally(&[("f", 20, "a();", 520.0), ("f", 21, "b();", 400.0)]);
+        let moved = tally(&[("f", 20, "  a();", 520.0), ("f", 21, "  b();", 400.0)]);
         assert_eq!(changes(before(), moved), [(21, 300, true), (20, 20, false)]);
         let textless = tally(&[("f", 10, "", 520.0), ("f", 11, "", 400.0)]);
         assert_eq!(changes(before(), textless), [(11, 300, true), (10, 20, false)]);

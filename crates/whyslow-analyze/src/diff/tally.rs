@@ -74,10 +74,7 @@ fn lack(analysis: &Analysis<'_>, level: Level) -> Option<&'static str> {
 /// The time of each function with its callees, running or not.
 fn wall_times(analysis: &Analysis<'_>) -> FxHashMap<String, f64> {
     let (query, mut times) = (Query { weight: Weight::Wall, ..analysis.query.clone() }, FxHashMap::default());
-    // Where nothing was timed, the rows are not either.
-    let rows =
-        Analysis::new(analysis.profile, &query).map_or_else(|_| hotspots::rows(analysis), |it| hotspots::rows(&it));
-    for row in rows {
+    for row in Analysis::new(analysis.profile, &query).iter().flat_map(hotspots::rows) {
         *times.entry(row.place.function).or_default() += row.figures.total as f64;
     }
     times
@@ -93,8 +90,7 @@ impl Tally {
         let (mut entries, profile) = (entries(analysis, level), analysis.profile);
         entries.retain(|it| it.amount > 0.0 || it.count > Some(0));
         for Entry { place, source, .. } in entries.iter_mut().filter(|_| level.is_by_line()) {
-            let text = place.file.as_deref().zip(place.line).and_then(|(file, line)| profile.source_line(file, line));
-            *source = text.map(|text| text.trim().into());
+            *source = analysis.source_at(place.file.as_deref(), place.line);
         }
         let (weight, sum) = (analysis.total.weight as f64, entries.iter().map(|it| it.amount).sum::<f64>());
         let mean_event = sum / entries.iter().filter_map(|it| it.count).sum::<u64>().max(1) as f64;

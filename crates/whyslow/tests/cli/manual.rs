@@ -67,7 +67,8 @@ fn every_filter_works_in_every_view(rig: &mut Rig) -> Outcome {
             assert!(diff.stderr.contains("--event"), "{view}: {}", diff.stderr);
         } else {
             let diff = diff.ok().stdout;
-            assert!(diff.contains(r#""significant":false"#) || rows(all) == 0, "{view}");
+            let must_have_rows = ["hotspots", "lines", "own", "modules", "waits", "heap"].contains(&view);
+            assert!(diff.contains(r#""significant":false"#) || !must_have_rows && rows(all) == 0, "{view}");
             assert!(!diff.contains(r#""significant":true"#), "{view}");
         }
     }

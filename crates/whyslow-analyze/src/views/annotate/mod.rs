@@ -205,10 +205,7 @@ fn rows(analysis: &Analysis<'_>, blame: &Blame<'_>) -> Vec<Row> {
             offset: offsets[at],
             address: instruction.address,
             text,
-            source: file
-                .as_ref()
-                .zip(line)
-                .and_then(|(file, line)| Some(profile.source_line(file, line)?.trim().into())),
+            source: analysis.source_at(file.as_deref(), line),
             file,
             line,
             inlined: chain.iter().rev().skip(1).map(|it| symbols.functions[it.function].name.clone()).collect(),
