@@ -53,6 +53,8 @@ pub(crate) struct Status {
     /// The thread that traces it, or 0.
     pub(crate) tracer: u32,
     pub(crate) switches: Switches,
+    /// How many its process has, with a first one that has ended.
+    pub(crate) threads: u32,
     has_memory: bool,
     /// Its tid in its own pid namespace, if that is not ours.
     pub(crate) inner_tid: Option<u32>,
@@ -78,6 +80,7 @@ impl Status {
                 (b"NSpid:", value) => {
                     status.inner_tid = value.split(|&byte| byte == b'\t').skip(1).last().and_then(number)
                 }
+                (b"Threads:", value) => status.threads = number(value)?,
                 (b"VmSize:", _) => status.has_memory = true,
                 (b"TracerPid:", value) => status.tracer = number(value)?,
                 (b"voluntary_ctxt_switches:", value) => status.switches.voluntary = number(value)?,

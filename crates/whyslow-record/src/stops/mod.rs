@@ -7,8 +7,10 @@
 mod aarch64;
 mod newcomers;
 mod process;
+mod reaper;
 mod thread;
 mod trace;
+mod vacancies;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
@@ -24,6 +26,7 @@ use whyslow_replay::{Observation, Ticks, What};
 
 use crate::blocked::Inspector;
 use crate::clock::{self, MICROSECOND, SECOND};
+use crate::error::failed;
 use crate::launch::WaitStatus;
 use crate::proc::{self, ThreadFiles};
 use crate::sampler::{Method, Sampler};
@@ -32,9 +35,11 @@ use crate::{Error, Options, capabilities};
 use aarch64 as arch;
 use newcomers::Newcomers;
 use process::Process;
+use reaper::Reaper;
 use thread::{Context, Thread};
 pub(crate) use trace::try_tracing;
 use trace::{Stop, Traced};
+use vacancies::Vacancies;
 #[cfg(target_arch = "x86_64")]
 use x86_64 as arch;
 
@@ -59,6 +64,8 @@ pub(crate) struct StopSampler {
     threads: BTreeMap<u32, Thread>,
     processes: FxHashMap<u32, Process>,
     newcomers: Newcomers,
+    vacancies: Vacancies,
+    reaper: Reaper,
     inspector: Inspector,
     sampling: bool,
     next_tick: u64,
@@ -95,6 +102,8 @@ impl StopSampler {
             threads: BTreeMap::new(),
             processes: FxHashMap::default(),
             newcomers: Newcomers::new(now),
+            vacancies: Vacancies::default(),
+            reaper: Reaper::start().map_err(failed("start a thread"))?,
             inspector: Inspector::default(),
             sampling: false,
             next_tick: now,
@@ -107,21 +116,26 @@ impl StopSampler {
     }
 
     fn admit(&mut self, task: Task, time: u64, out: &mut Vec<Observation>) {
-        if self.threads.contains_key(&task.tid) {
+        if self.threads.contains_key(&task.tid) || self.vacancies.has(task.tid) {
             return;
         }
         let new = (!self.processes.contains_key(&task.pid)).then(|| Process::new(task));
-        if let Some(mut thread) = Thread::find(task, time, out) {
-            let process = self.processes.entry(task.pid).or_insert(new.unwrap_or_default());
-            process.threads += 1;
-            process.keep_up(thread.files(), time, out);
-            self.threads.insert(task.tid, thread);
-        }
+        let mut files = ThreadFiles::new(task);
+        let Some(status) = files.status().filter(|status| !status.has_ended()) else {
+            return self.vacancies.add(files);
+        };
+        let mut thread = Thread::new(files, status, time, out);
+        let process = self.processes.entry(task.pid).or_insert(new.unwrap_or_default());
+        process.threads += 1;
+        process.keep_up(thread.files(), time, out);
+        self.threads.insert(task.tid, thread);
     }
 
     fn remove(&mut self, tid: u32, out: &mut Vec<Observation>) {
-        let Some(mut thread) = self.threads.remove(&tid) else { return };
-        let task = thread.files().task;
+        let Some(files) = self.threads.remove(&tid).map(Thread::into_files) else { return };
+        let task = files.task;
+        self.reaper.set_held(task, false);
+        self.vacancies.add(files);
         self.last_exit = clock::now();
         out.push(Observation { time: self.last_exit, task, what: What::Exit });
         self.processes.entry(task.pid).and_modify(|process| process.threads -= 1);
@@ -138,7 +152,8 @@ impl StopSampler {
         act: impl FnOnce(&mut Thread, &mut Context<'_>) -> Option<()>,
     ) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
-        let process = self.processes.entry(thread.files().task.pid).or_default();
+        let task = thread.files().task;
+        let process = self.processes.entry(task.pid).or_default();
         let mut context = Context {
             process,
             inspector: &mut self.inspector,
@@ -147,8 +162,23 @@ impl StopSampler {
             sampling: self.sampling,
             out,
         };
-        if act(thread, &mut context).is_none() {
-            self.remove(tid, out);
+        match act(thread, &mut context) {
+            Some(()) => self.reaper.set_held(task, thread.is_held()),
+            None => self.remove(tid, out),
+        }
+    }
+
+    fn admit_heirs(&mut self, out: &mut Vec<Observation>) {
+        for (heir, name) in self.vacancies.heirs() {
+            let tasks = self.threads.values_mut().map(|thread| thread.files().task);
+            let forerunners: Vec<Task> = tasks.filter(|task| task.pid == heir.pid && !proc::exists(*task)).collect();
+            forerunners.iter().for_each(|task| self.remove(task.tid, out));
+            let time = clock::now();
+            out.push(Observation { time, task: heir, what: What::Exec(name) });
+            self.processes.entry(heir.pid).and_modify(|process| process.restart(heir));
+            self.admit(heir, time, out);
+            // Its counts include what it ran under its old number.
+            self.threads.entry(heir.tid).and_modify(Thread::start_counting);
         }
     }
 
@@ -160,6 +190,7 @@ impl StopSampler {
     }
 
     fn tick(&mut self, now: u64, out: &mut Vec<Observation>) {
+        self.admit_heirs(out);
         self.admit_newcomers(now, out);
         let in_turn = self.threads.range(self.idle_turn + 1..).chain(self.threads.range(..=self.idle_turn));
         let (idle, active): (Vec<_>, Vec<_>) =
@@ -213,7 +244,7 @@ impl Sampler for StopSampler {
 
     fn has_threads(&mut self) -> bool {
         // A parent that forks and exits at once may leave a child that no tick has seen yet.
-        !self.threads.is_empty() || (self.is_parent && WaitStatus::any_child())
+        !self.threads.is_empty() || if self.is_parent { WaitStatus::any_child() } else { !self.vacancies.is_empty() }
     }
 
     fn stop(&mut self, out: &mut Vec<Observation>) {

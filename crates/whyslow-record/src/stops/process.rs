@@ -52,6 +52,11 @@ impl Process {
         Self { program: program_of(task), ..Self::default() }
     }
 
+    /// Forgets the program that it ran before an `exec`.
+    pub(super) fn restart(&mut self, task: Task) {
+        *self = Self { threads: self.threads, ..Self::new(task) };
+    }
+
     /// Reads the mappings again, unless reading them would then take more than one part in `thrift` of the time.
     fn refresh(&mut self, task: Task, time: u64, thrift: u64, out: &mut Vec<Observation>) -> bool {
         /// Small processes are always read: one that has just started maps something every few microseconds.

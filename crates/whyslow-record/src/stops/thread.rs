@@ -1,7 +1,6 @@
 //! One thread of the target, as the ptrace sampler follows it.
 
 use nix::errno::Errno;
-use whyslow_perf::Task;
 use whyslow_replay::{Account, Blocked, Capture, Observation, What};
 
 use super::arch::Stopped;
@@ -58,12 +57,11 @@ pub(super) struct Thread {
 }
 
 impl Thread {
-    pub(super) fn find(task: Task, time: u64, out: &mut Vec<Observation>) -> Option<Self> {
-        let mut files = ThreadFiles::new(task);
-        let Status { name, parent, switches, inner_tid, .. } = files.status().filter(|status| !status.has_ended())?;
+    pub(super) fn new(files: ThreadFiles, status: Status, time: u64, out: &mut Vec<Observation>) -> Self {
+        let (task, Status { name, parent, switches, inner_tid, .. }) = (files.task, status);
         out.push(Observation { time, task, what: What::Found { name: name.clone(), parent } });
         out.extend(inner_tid.map(|tid| Observation { time, task, what: What::InnerTid(tid) }));
-        Some(Self {
+        Self {
             files,
             name,
             hold: Hold::Free,
@@ -76,7 +74,11 @@ impl Thread {
             rested_until: 0,
             look_again: None,
             interrupted_call: None,
-        })
+        }
+    }
+
+    pub(super) fn into_files(self) -> ThreadFiles {
+        self.files
     }
 
     pub(super) fn files(&mut self) -> &mut ThreadFiles {

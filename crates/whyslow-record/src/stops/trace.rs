@@ -3,6 +3,7 @@
 
 use nix::errno::Errno;
 use nix::sys::ptrace;
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 
 use super::arch::Stopped;
@@ -47,6 +48,11 @@ impl Traced {
         ptrace::seize(traced.0, ptrace::Options::PTRACE_O_TRACESYSGOOD)?;
         traced.interrupt();
         Ok(traced)
+    }
+
+    /// Lets a thread that has ended disappear.
+    pub(super) fn collect(self) {
+        let _ = waitpid(self.0, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL));
     }
 
     // Each of the following fails only if the thread has been killed, which `waitpid` then reports.

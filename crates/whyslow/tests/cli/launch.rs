@@ -15,6 +15,7 @@ pub const EACH_SOURCE: &[Test] = tests![
     the_target_inherits_what_it_would_have,
     threads_forks_execs_and_orphans_are_followed,
     an_exec_by_a_second_thread_loses_no_time,
+    an_exec_among_running_threads_is_not_held_up,
     short_processes_are_counted,
     an_idle_daemon_does_not_hold_the_recording_open,
     delay_and_duration_bound_the_sampling_but_not_the_target,
@@ -69,9 +70,17 @@ fn threads_forks_execs_and_orphans_are_followed(rig: &mut Rig) -> Outcome {
 }
 
 fn an_exec_by_a_second_thread_loses_no_time(rig: &mut Rig) -> Outcome {
-    rig.build("takeover.c", "");
-    rig.record("./takeover");
-    assert_near(rig.report("").figure("after_exec", "total_share"), 0.5, 0.25);
+    rig.build("relay.c", "");
+    for caller in ["second", "survivor"] {
+        rig.record(&format!("./relay {caller} 3 150"));
+        assert_near(rig.report("").figure("leg", "total_ns") / 600e6, 1.0, 0.2);
+    }
+    Ok(())
+}
+
+fn an_exec_among_running_threads_is_not_held_up(rig: &mut Rig) -> Outcome {
+    rig.build("relay.c", "");
+    assert_eq!(rig.sh("timeout -s KILL 60 $W record --rate 4000 ./relay crowded 100 1").ok().stdout, "unharmed\n");
     Ok(())
 }
 
