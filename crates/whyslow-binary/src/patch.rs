@@ -94,7 +94,8 @@ fn intrusions(image: &Image, all: &[Entry], wanted: &[(&Entry, u32)]) -> BTreeMa
     found
 }
 
-struct Planner<'a> {
+/// A module, surveyed for what stands in the way of patching.
+pub struct Survey<'a> {
     image: &'a Image,
     all: &'a [Entry],
     cfi: Cfi,
@@ -110,8 +111,9 @@ struct Planner<'a> {
     relocated: BTreeSet<u64>,
 }
 
-impl<'a> Planner<'a> {
-    fn new(image: &'a Image, all: &'a [Entry], wanted: &[(&Entry, u32)]) -> Self {
+impl<'a> Survey<'a> {
+    /// `all` are the module's functions by address. Only those in `wanted` can be planned for.
+    pub fn new(image: &'a Image, all: &'a [Entry], wanted: &[(&Entry, u32)]) -> Self {
         const BY_CALLER: [&[u8]; 4] = [b"dlopen", b"dlmopen", b"dlsym", b"dlvsym"];
         let (mut loader_slots, mut loader_stubs, mut relocated) = (Vec::new(), Vec::new(), BTreeSet::new());
         if let Some(elf) = image.elf() {
@@ -197,23 +199,15 @@ impl<'a> Planner<'a> {
         ];
         obstacles.into_iter().find(|it| it.0).map_or(Ok(()), |it| Err(it.1))
     }
-}
 
-impl Plan {
     /// Plans for `wanted`, each with the number that its probes get, and gives the outcome for each in turn.
     ///
-    /// `all` are the module's functions by address, and `header` bytes are left free before the trampolines.
-    pub fn new(
-        image: &Image,
-        all: &[Entry],
-        wanted: &[(&Entry, u32)],
-        header: usize,
-    ) -> (Self, Vec<Result<(), Obstacle>>) {
-        let planner = Planner::new(image, all, wanted);
-        let mut plan = Self { code: vec![0; header], ..Self::default() };
+    /// `header` bytes are left free before the trampolines.
+    pub fn plan(&self, wanted: &[(&Entry, u32)], header: usize) -> (Plan, Vec<Result<(), Obstacle>>) {
+        let mut plan = Plan { code: vec![0; header], ..Plan::default() };
         let add = |&(entry, number): &(&Entry, u32)| {
-            planner.check(entry)?;
-            let code = image.bytes_from(entry.address);
+            self.check(entry)?;
+            let code = self.image.bytes_from(entry.address);
             let replaced = *code.first_chunk().ok_or(Obstacle::Short)?;
             plan.code.resize(plan.code.len().next_multiple_of(16), 0xcc);
             let (trampoline, fixups) = (plan.code.len(), plan.fixups.len());

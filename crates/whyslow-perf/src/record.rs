@@ -42,6 +42,13 @@ pub struct Mapping {
     pub key: FileKey,
 }
 
+impl Mapping {
+    /// The path that the file has, or had until it was deleted.
+    pub fn file(&self) -> &[u8] {
+        self.path.strip_suffix(b" (deleted)").unwrap_or(&self.path)
+    }
+}
+
 /// What a record says.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Body {

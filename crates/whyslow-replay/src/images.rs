@@ -4,33 +4,20 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use procfs::FromBufRead;
-use procfs::process::{MMapPath, MemoryMaps};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use whyslow_binary::Image;
 use whyslow_binary::unwind::UnwindTable;
 use whyslow_perf::{FileKey, Mapping};
 use whyslow_profile::{Builder, Module, ModuleId, ModuleKind};
+use whyslow_runtimes::{mapping_sources, vdso};
 
 use crate::space::Region;
-
-const DELETED: &[u8] = b" (deleted)";
-
-/// Our own vDSO, which is the one that every 64-bit process on this kernel has.
-pub(crate) fn vdso() -> Option<Image> {
-    let maps =
-        MemoryMaps::from_buf_read(String::from_utf8_lossy(&fs::read("/proc/self/maps").ok()?).as_bytes()).ok()?;
-    let (start, end) = maps.into_iter().find(|map| map.pathname == MMapPath::Vdso)?.address;
-    let mut bytes = vec![0; (end - start) as usize];
-    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
-    Image::vdso(bytes).ok()
-}
 
 /// The running kernel. Its addresses differ at each boot.
 pub(crate) fn kernel() -> Module {
@@ -115,13 +102,14 @@ impl Images {
     pub(crate) fn close_unused(&mut self, needed: impl Fn(ModuleId) -> bool) {
         self.tables.retain(|&module, table| Rc::strong_count(table) > 1 || needed(module));
         self.by_key.retain(|_, module| self.tables.contains_key(module));
-        self.roots.retain(|_, root| self.tables.values().any(|table| table.image().root() == held(root)));
+        let in_use: FxHashSet<&Path> = self.tables.values().map(|table| table.image().root()).collect();
+        self.roots.retain(|_, root| in_use.contains(&*held(root)));
     }
 
     /// The region for a mapping that process `pid` had at `time`, in nanoseconds since 1970.
     pub(crate) fn region(&mut self, builder: &mut Builder, pid: u32, mapping: &Mapping, time: i64) -> Region {
         let addresses = mapping.addresses.clone();
-        let path = mapping.path.strip_suffix(DELETED).unwrap_or(&mapping.path);
+        let path = mapping.file();
         if path != b"[vdso]" && (mapping.key == FileKey::Inode(0) || !path.starts_with(b"/")) {
             let module = builder.module(Module::without_file(ModuleKind::Anonymous, b"[generated code]"));
             return Region { addresses, module, bias: 0, table: None, is_agent: false };
@@ -134,7 +122,7 @@ impl Images {
             let image = match &self.past {
                 Some(provenance) => provenance.open(path, &mapping.key),
                 None if path == b"[vdso]" => vdso(),
-                None => self.open(pid, path, mapping, time),
+                None => self.open(pid, mapping, time),
             }?;
             let module = builder.module(image.module().clone());
             self.tables.insert(module, Rc::new(UnwindTable::new(Arc::new(image))));
@@ -168,19 +156,10 @@ impl Images {
         (theirs != identity(fs::metadata("/").ok()?)).then(|| held(self.roots.entry(theirs).or_insert(directory)))
     }
 
-    fn open(&mut self, pid: u32, path: &[u8], mapping: &Mapping, time: i64) -> Option<Image> {
+    fn open(&mut self, pid: u32, mapping: &Mapping, time: i64) -> Option<Image> {
         let root = self.root(pid).unwrap_or_else(|| "/".into());
-        let relative = as_path(&path[1..]);
-        let process = PathBuf::from(format!("/proc/{pid}"));
-        let own_view = process.join("root").join(relative);
-        let (start, end) = (mapping.addresses.start, mapping.addresses.end);
-        let sources = [
-            own_view.clone(),
-            as_path(path).to_owned(),
-            // These lead to a deleted file too. The second needs privilege.
-            process.join("exe"),
-            process.join(format!("map_files/{start:x}-{end:x}")),
-        ];
+        let (path, sources) = (mapping.file(), mapping_sources(pid, mapping));
+        let (relative, own_view) = (as_path(&path[1..]), sources[0].clone());
         let in_ended_containers = self.roots.values().map(held).map(|root| (root.join(relative), root));
         let mut candidates = sources.into_iter().map(|source| (source, root.clone())).chain(in_ended_containers);
         candidates.find_map(|(source, root)| {

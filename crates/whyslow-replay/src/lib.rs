@@ -26,6 +26,9 @@ pub use symbolise::symbolise_unfinished;
 
 /// How the name of the agent's file starts.
 pub const AGENT_FILE_PREFIX: &str = "whyslow-agent-";
+/// What keeps the agent out of a program, to follow "the program".
+pub const AGENT_OBSTACLES: &str = "is static, setuid, 32-bit or under `ulimit -v`, runs as another user or in a container, \
+                                   or was started without LD_PRELOAD";
 
 /// A page-fault sample is taken once in this many faults. They then cost a fault-bound program about as much as timer
 /// samples do. A prime, so as not to keep step with a loop over pages.

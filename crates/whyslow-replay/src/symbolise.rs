@@ -129,7 +129,7 @@ pub(crate) fn run(mut jobs: Vec<Job>, with_source: bool) -> Vec<Chunk> {
 
 fn reopen(module: &Module) -> Option<Arc<Image>> {
     let image = match module.kind {
-        ModuleKind::Vdso => images::vdso(),
+        ModuleKind::Vdso => whyslow_runtimes::vdso(),
         _ => Image::open(Path::new(OsStr::from_bytes(&module.path)), Path::new("/"), &module.path).ok(),
     };
     image.filter(|image| image.is(module)).map(Arc::new)

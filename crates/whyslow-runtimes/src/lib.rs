@@ -29,7 +29,7 @@ use std::sync::Arc;
 pub use catalog::{Catalog, SharedCatalog};
 pub use news::{Allocated, Awaited, News, Started, Told};
 pub use registered::Registered;
-pub use remote::mapped_image;
+pub use remote::{mapped_image, mapping_sources, vdso};
 pub use survey::{Due, Runtimes};
 use whyslow_binary::Image;
 use whyslow_binary::unwind::{Cursor, Registers};

@@ -57,7 +57,7 @@ impl<T> Programs<T> {
         let key = (mapping.path.clone(), mapping.key.clone());
         if !self.known.contains_key(&key) {
             let Some(image) = remote::mapped_image(pid, mapping).map(Arc::new) else {
-                let is_replaced = name.ends_with(" (deleted)") && self.library.is_some_and(|it| name.starts_with(it));
+                let is_replaced = mapping.file() != mapping.path && self.library.is_some_and(|it| name.starts_with(it));
                 return is_replaced.then(|| Err("its library has been replaced since it started. Restart it".into()));
             };
             let verdict = (self.study)(&image).map(|facts| Ok(Arc::new(Program { image, facts: facts? })));

@@ -1,6 +1,7 @@
 //! A running process's memory and files. Whatever is read may be changing, so nothing is trusted.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -8,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use procfs::FromBufRead;
-use procfs::process::{Process, Status};
+use procfs::process::{MMapPath, MemoryMaps, Process, Status};
 use whyslow_binary::{Bytes, Image};
 use whyslow_perf::{FileKey, Mapping};
 
@@ -26,23 +27,40 @@ pub(crate) fn seen_by(pid: u32, path: &[u8]) -> PathBuf {
     Path::new(&format!("/proc/{pid}/{base}")).join(path.strip_prefix("/").unwrap_or(path))
 }
 
-/// The file behind a mapping, even in a chroot. A deleted library can be reached only with privilege.
-pub fn mapped_image(pid: u32, mapping: &Mapping) -> Option<Image> {
+/// Where the file behind a mapping may be, even in a chroot. The first is the process's own view of its path.
+pub fn mapping_sources(pid: u32, mapping: &Mapping) -> [PathBuf; 4] {
     let std::ops::Range { start, end } = mapping.addresses;
-    let (own_view, path) =
-        (seen_by(pid, &mapping.path), mapping.path.strip_suffix(b" (deleted)").unwrap_or(&mapping.path));
-    let links = [format!("/proc/{pid}/exe"), format!("/proc/{pid}/map_files/{start:x}-{end:x}")].map(PathBuf::from);
-    [own_view.clone(), OsStr::from_bytes(path).into()].into_iter().chain(links).find_map(|source| {
-        Image::open(&source, "/".as_ref(), path).ok().filter(|image| match &mapping.key {
+    [
+        seen_by(pid, mapping.file()),
+        OsStr::from_bytes(mapping.file()).into(),
+        // These lead to a deleted file too. The second needs privilege.
+        format!("/proc/{pid}/exe").into(),
+        format!("/proc/{pid}/map_files/{start:x}-{end:x}").into(),
+    ]
+}
+
+/// The file behind a mapping that a process has now.
+pub fn mapped_image(pid: u32, mapping: &Mapping) -> Option<Image> {
+    mapping_sources(pid, mapping).iter().enumerate().find_map(|(nth, source)| {
+        Image::open(source, "/".as_ref(), mapping.file()).ok().filter(|image| match &mapping.key {
             FileKey::BuildId(id) => image.module().build_id == *id,
             // Overlay file systems can report the inode of the layer below.
-            FileKey::Inode(inode) => source == own_view || image.inode() == Some(*inode),
+            FileKey::Inode(inode) => nth == 0 && mapping.file() == mapping.path || image.inode() == Some(*inode),
         })
     })
 }
 
+/// Our own vDSO, which is the one that every 64-bit process on this kernel has.
+pub fn vdso() -> Option<Image> {
+    let maps: MemoryMaps = parsed("self", "maps")?;
+    let (start, end) = maps.into_iter().find(|map| map.pathname == MMapPath::Vdso)?.address;
+    let mut bytes = vec![0; (end - start) as usize];
+    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
+    Image::vdso(bytes).ok()
+}
+
 /// One of a process's files in `/proc`. Its names and paths need not be UTF-8.
-pub(crate) fn parsed<T: FromBufRead>(pid: u32, name: &str) -> Option<T> {
+pub(crate) fn parsed<T: FromBufRead>(pid: impl Display, name: &str) -> Option<T> {
     T::from_buf_read(String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{name}")).ok()?).as_bytes()).ok()
 }
 

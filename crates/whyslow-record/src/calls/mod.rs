@@ -17,7 +17,7 @@ use planner::Planner;
 use whyslow_agent::calls::{self, ASKED, PLANS_BYTES, PLANS_START, SLOTS, STUB_BYTES, STUBS, Shared};
 use whyslow_perf::Task;
 use whyslow_profile::{CallSums, Tracing};
-use whyslow_replay::{AGENT_FILE_PREFIX, Observation, Traced, What};
+use whyslow_replay::{AGENT_FILE_PREFIX, AGENT_OBSTACLES, Observation, Traced, What};
 
 use crate::agent::shared::{self, SharedMemory};
 use crate::clock::{self, MILLISECOND};
@@ -165,12 +165,13 @@ impl Tracer {
                 .to_owned()
         });
         let absent = self.first_task.is_none().then(|| {
-if !self.is_launch {
-return "No call was traced: of running programs, only a JVM can take the agent in. Launch it with `whyslow --trace FUNCTION PROGRAM`.".to_owned();
-}
-            "No call was traced: the agent could not be loaded. The program is static, setuid or 32-bit, or runs as another \
-             user or in a container."
-                .to_owned()
+            if self.is_launch {
+                format!("No call was traced: the agent could not be loaded. The program {AGENT_OBSTACLES}.")
+            } else {
+                "No call was traced: of running programs, only a JVM can take the agent in. \
+                 Launch it with `whyslow --trace FUNCTION PROGRAM`."
+                    .to_owned()
+            }
         });
         let advice = if absent.is_some() { Vec::new() } else { self.planner.lock().advice() };
         self.out.extend(failed.into_iter().chain(absent).chain(advice).map(note));

@@ -6,9 +6,10 @@ use std::os::unix::fs::FileExt;
 use rustc_hash::FxHashMap;
 use whyslow_agent::calls::{FUNCTIONS, LINKER, PLAN_HEADER_WORDS, PLANS_BYTES, PLANS_START};
 use whyslow_binary::Image;
-use whyslow_binary::patch::Plan;
+use whyslow_binary::patch::{Plan, Survey};
 use whyslow_binary::symbols::{self, Entry};
 use whyslow_profile::{Module, ModuleKind};
+use whyslow_replay::AGENT_OBSTACLES;
 
 use super::choice::{self, Glob};
 use crate::proc::Maps;
@@ -84,7 +85,7 @@ impl Planner {
         if module.starts_with("ld-") {
             let all = symbols::entries(image);
             let hook = Vec::from_iter(all.iter().find(|entry| entry.name == LINKER_HOOK).map(|entry| (entry, LINKER)));
-            let plan = Plan::new(image, &all, &hook, header).0;
+            let plan = Survey::new(image, &all, &hook).plan(&hook, header).0;
             self.misses_later_libraries |= plan.patches.is_empty();
             return Some(plan);
         }
@@ -101,7 +102,8 @@ impl Planner {
                 }
             }
         }
-        let outcomes = (!wanted.is_empty()).then(|| Plan::new(image, &all, &wanted, header).1)?;
+        let survey = (!wanted.is_empty()).then(|| Survey::new(image, &all, &wanted))?;
+        let outcomes = survey.plan(&wanted, header).1;
 
         // A count that left out one copy would be wrong, so a function is traced whole or not at all.
         let failed =
@@ -116,7 +118,7 @@ impl Planner {
                 self.functions.len() as u32
             });
         }
-        Some(Plan::new(image, &all, &wanted, header).0)
+        Some(survey.plan(&wanted, header).0)
     }
 
     fn store(&mut self, file: &File, plan: Plan) -> Option<[u64; 2]> {
@@ -211,9 +213,15 @@ impl Planner {
         near.retain(|it| it.0 >= 0.8);
         near.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
         near.dedup_by(|a, b| a.1 == b.1);
+        let programs = self.images.iter().map(Image::module).filter(|it| it.kind == ModuleKind::Executable);
+        let start = match Vec::from_iter(programs.take(3).map(Module::name)).join(", ") {
+            programs if programs.is_empty() => start,
+            programs => format!("{start} in {programs} or a library"),
+        };
         match Vec::from_iter(near.into_iter().take(3).map(|it| it.1)).join(", ") {
             names if names.is_empty() => format!(
-                "{start}. A stripped program names only what it exports, and wildcards leave out standard libraries."
+                "{start}. A stripped program names only what it exports, and wildcards leave out standard \
+                 libraries. The agent does not see into a program that {AGENT_OBSTACLES}."
             ),
             names => format!("{start}. The nearest: {names}."),
         }

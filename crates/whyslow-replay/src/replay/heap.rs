@@ -6,7 +6,7 @@ use whyslow_perf::{Mapping, Task};
 use whyslow_profile::{HeapEntry, HeapSite, MemoryLevel, ModuleId, ModuleKind, Nanos, ProcessId, StackId, ThreadId};
 
 use super::Replay;
-use crate::Heap;
+use crate::{AGENT_OBSTACLES, Heap};
 
 /// Functions whose presence in a program shows that it has an allocator of its own, which no library can stand before.
 const BUILT_IN_ALLOCATORS: [(&str, &str); 7] = [
@@ -76,8 +76,7 @@ impl Replay {
         if task.tid == task.pid && self.heap.silent.remove(&task.pid) {
             let name = self.tasks.name_of(&self.builder, task);
             self.builder.note(format!(
-                "The heap of {name} is not recorded: the agent could not be loaded. The program is static, setuid, 32-bit or under `ulimit -v`, \
-                 runs as another user or in a container, or was started without LD_PRELOAD."
+                "The heap of {name} is not recorded: the agent could not be loaded. The program {AGENT_OBSTACLES}."
             ));
         }
     }

@@ -65,8 +65,7 @@ impl Kind for Jvms {
     }
 
     fn recognise(&mut self, pid: u32, mapping: &Mapping, time: u64) -> Option<Box<dyn Runtime>> {
-        let path = mapping.path.strip_suffix(b" (deleted)").unwrap_or(&mapping.path);
-        let directory = path.strip_suffix(b"/libjvm.so")?;
+        let directory = mapping.file().strip_suffix(b"/libjvm.so")?;
         // The library is in `lib/server` under the JDK's home.
         let home = directory.rsplitn(3, |&byte| byte == b'/').last()?;
         let state = match open(pid, mapping, !self.wishes.is_passive) {

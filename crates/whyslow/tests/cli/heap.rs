@@ -229,7 +229,9 @@ fn the_agent_does_no_harm_under_a_limit_or_a_sanitizer(rig: &mut Rig) -> Outcome
     std::fs::write(rig.path("leaky.c"), source).unwrap();
     rig.make("cc -O1 leaky.c -o leaky");
     rig.record("--heap --trace known_leak sh -c 'ulimit -v 2000000; exec ./leaky large'");
-    assert!(rig.report("--view heap").warns("ulimit -v"));
+    let report = rig.report("--view heap");
+    assert!(report.warns("The heap of leaky is not recorded") && report.warns("ulimit -v"));
+    assert!(report.warns("The agent does not see into"), "{:#}", report.0);
     let sanitized = "cc -g -fsanitize=address leaky.c -o checked && echo leak:known_leak >known && export LSAN_OPTIONS=suppressions=known";
     skip_unless(rig.sh(&format!("{sanitized} && ./checked")).status == 0, "AddressSanitizer does not work here")?;
     rig.sh(&format!("{sanitized} && ./whyslow record --heap ./checked")).ok();
