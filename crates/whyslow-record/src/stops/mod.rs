@@ -119,6 +119,7 @@ impl StopSampler {
         if self.threads.contains_key(&task.tid) || self.vacancies.has(task.tid) {
             return;
         }
+        let _visit = self.reaper.visit(task.pid);
         let new = (!self.processes.contains_key(&task.pid)).then(|| Process::new(task));
         let mut files = ThreadFiles::new(task);
         let Some(status) = files.status().filter(|status| !status.has_ended()) else {
@@ -134,7 +135,6 @@ impl StopSampler {
     fn remove(&mut self, tid: u32, out: &mut Vec<Observation>) {
         let Some(files) = self.threads.remove(&tid).map(Thread::into_files) else { return };
         let task = files.task;
-        self.reaper.set_held(task, false);
         self.vacancies.add(files);
         self.last_exit = clock::now();
         out.push(Observation { time: self.last_exit, task, what: What::Exit });
@@ -162,9 +162,11 @@ impl StopSampler {
             sampling: self.sampling,
             out,
         };
-        match act(thread, &mut context) {
-            Some(()) => self.reaper.set_held(task, thread.is_held()),
-            None => self.remove(tid, out),
+        let visit = self.reaper.visit(task.pid);
+        let is_gone = act(thread, &mut context).is_none();
+        drop(visit);
+        if is_gone {
+            self.remove(tid, out);
         }
     }
 
@@ -262,7 +264,7 @@ impl Sampler for StopSampler {
         let now = clock::now();
         let held: Vec<u32> = self.threads.iter().filter(|(_, thread)| thread.is_held()).map(|(&tid, _)| tid).collect();
         if now > self.patience_ends {
-            held.iter().for_each(|&tid| Traced::already(tid).interrupt());
+            held.iter().for_each(|&tid| _ = Traced::already(tid).interrupt());
         }
         // A thread in an uninterruptible call has not been touched, and the kernel releases it when we exit.
         held.is_empty() || now > self.patience_ends + SECOND / 4

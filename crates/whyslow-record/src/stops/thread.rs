@@ -128,9 +128,8 @@ impl Thread {
         let memory = context.process.copy_stack(task, (sleeper.pc, sleeper.sp), context.stack_bytes, time, context.out);
         let blocked = context.inspector.describe(task.tid, sleeper, memory, time);
         self.look_again = look_again_after(&blocked, time - self.last_ran).map(|wait| time + wait);
-        let before = self.schedule.turns;
-        self.schedule = self.files.schedule()?;
-        (self.schedule.turns == before).then_some(blocked)
+        let before = self.read_schedule()?;
+        (self.schedule.turns == before.turns).then_some(blocked)
     }
 
     fn report(&self, time: u64, what: What, context: &mut Context<'_>) {
@@ -151,24 +150,28 @@ impl Thread {
         Some(status)
     }
 
-    /// A thread that calls `exec` takes the first thread's number, and brings its own counts. The first ends unreported.
-    fn notice_takeover(&mut self, before: Schedule) {
-        let most = clock::now().saturating_sub(self.last_ran.max(self.rested_until)) + ACCOUNT_LAG;
-        if before.turns != 0 && self.schedule.running.checked_sub(before.running).is_none_or(|ran| ran > most) {
-            self.start_counting();
+    /// Brings the schedule up to date, and gives what it was.
+    ///
+    /// A thread that calls `exec` takes the first thread's number, and brings its own counts. The first ends unreported,
+    /// between any two reads.
+    fn read_schedule(&mut self) -> Option<Schedule> {
+        let before = std::mem::replace(&mut self.schedule, self.files.schedule()?);
+        if self.files.task.tid == self.files.task.pid {
+            let most = clock::now().saturating_sub(self.last_ran.max(self.rested_until)) + ACCOUNT_LAG;
+            if before.turns != 0 && self.schedule.running.checked_sub(before.running).is_none_or(|ran| ran > most) {
+                self.start_counting();
+            }
+            if self.is_held() && self.files.status().is_some_and(|status| status.tracer == 0) {
+                self.hold = Hold::Free;
+            }
         }
-        if self.is_held() && self.files.status().is_some_and(|status| status.tracer == 0) {
-            self.hold = Hold::Free;
-        }
+        Some(before)
     }
 
     /// Whether the thread should be stopped for a sample.
     pub(super) fn look(&mut self, context: &mut Context<'_>) -> Option<bool> {
-        let (time, before) = (clock::now(), self.schedule);
-        self.schedule = self.files.schedule()?;
-        if self.files.task.tid == self.files.task.pid {
-            self.notice_takeover(before);
-        }
+        let time = clock::now();
+        self.read_schedule()?;
         // Stopping a thread that is queued after a wake-up would only find it in the call that it slept in.
         if self.resting_turns == Some(self.schedule.turns) {
             self.rested_until = time;
@@ -216,9 +219,11 @@ impl Thread {
     }
 
     pub(super) fn interrupt(&mut self, context: &mut Context<'_>) -> Option<()> {
-        match Traced::seize(self.files.task.tid) {
+        match Traced::seize(self.files.task) {
             Ok(_) => self.hold = Hold::Interrupted,
             Err(Errno::ESRCH) => return None,
+            // We have it already, from before an `exec` changed its number.
+            Err(_) if Traced::already(self.files.task.tid).interrupt() => self.hold = Hold::Interrupted,
             Err(_) => {
                 let status = self.read_status(clock::now(), context)?;
                 if status.tracer != 0 {
@@ -272,8 +277,7 @@ impl Thread {
         let Some(stopped) = traced.registers() else { return Some(()) };
         self.interrupted_call =
             stopped.call().filter(|&call| call != libc::SYS_restart_syscall).or(self.interrupted_call);
-        let before = self.schedule;
-        self.schedule = self.files.schedule().unwrap_or(before);
+        let before = self.read_schedule().unwrap_or(self.schedule);
         // A thread that had to get a CPU in order to stop, and stopped in a call, was waking from that call and not running,
         // unless it had been preempted.
         let was_waking = stopped.call().is_some() && self.schedule.turns != before.turns && !self.was_preempted();

@@ -5,6 +5,7 @@ use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
+use whyslow_perf::Task;
 
 use super::arch::Stopped;
 use crate::launch::WaitStatus;
@@ -43,10 +44,13 @@ impl Traced {
     }
 
     /// Starts tracing a thread, and asks it to stop. `waitpid` reports when it has.
-    pub(super) fn seize(tid: u32) -> Result<Self, Errno> {
-        let traced = Self::already(tid);
+    pub(super) fn seize(task: Task) -> Result<Self, Errno> {
+        let traced = Self::already(task.tid);
         ptrace::seize(traced.0, ptrace::Options::PTRACE_O_TRACESYSGOOD)?;
-        traced.interrupt();
+        if !traced.interrupt() {
+            // Seizing waits for an `exec` to end, and the thread that called it has the first thread's number by then.
+            Self::already(task.pid).interrupt();
+        }
         Ok(traced)
     }
 
@@ -55,11 +59,12 @@ impl Traced {
         let _ = waitpid(self.0, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL));
     }
 
-    // Each of the following fails only if the thread has been killed, which `waitpid` then reports.
-
-    pub(super) fn interrupt(self) {
-        let _ = ptrace::interrupt(self.0);
+    /// Asks the thread to stop. False if we trace none of this number.
+    pub(super) fn interrupt(self) -> bool {
+        ptrace::interrupt(self.0).is_ok()
     }
+
+    // Each of the following fails only if the thread has been killed, which `waitpid` then reports.
 
     /// The general registers by `PTRACE_GETREGSET`, and how many bytes of them the kernel gave.
     #[cfg(target_arch = "aarch64")]
@@ -103,12 +108,12 @@ impl Traced {
     }
 }
 
-/// Finds out whether we may trace a thread that is blocked in a restartable call, by stopping it once.
-pub(crate) fn try_tracing(tid: u32) -> Result<(), Errno> {
-    let traced = Traced::seize(tid)?;
+/// Finds out whether we may trace a process that is blocked in a restartable call, by stopping it once.
+pub(crate) fn try_tracing(pid: u32) -> Result<(), Errno> {
+    let traced = Traced::seize(Task { pid, tid: pid })?;
     let mut status = 0;
     // SAFETY: the pointer is to a live integer.
-    Errno::result(unsafe { libc::waitpid(tid as i32, &mut status, libc::__WALL) })?;
+    Errno::result(unsafe { libc::waitpid(pid as i32, &mut status, libc::__WALL) })?;
     traced.release(Stop::of(WaitStatus(status)));
     Ok(())
 }

@@ -72,8 +72,10 @@ fn threads_forks_execs_and_orphans_are_followed(rig: &mut Rig) -> Outcome {
 fn an_exec_by_a_second_thread_loses_no_time(rig: &mut Rig) -> Outcome {
     rig.build("relay.c", "");
     for caller in ["second", "survivor"] {
-        rig.record(&format!("./relay {caller} 3 150"));
-        assert_near(rig.report("").figure("leg", "total_ns") / 600e6, 1.0, 0.2);
+        rig.sh(&format!("$W record --rate 2000 ./relay {caller} 19 30")).ok();
+        let report = rig.report("");
+        assert_near(report.figure("leg", "total_ns") / 600e6, 1.0, 0.2);
+        assert!(!report.warns("debugger"));
     }
     Ok(())
 }
