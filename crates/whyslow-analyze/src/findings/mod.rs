@@ -10,6 +10,7 @@ mod idle;
 mod language;
 mod phases;
 mod rules;
+mod teams;
 mod timeline;
 mod usage;
 mod work;

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use whyslow_profile::{NameId, StackId, ThreadId};
 
 use super::case::{Case, Claim};
+use super::teams::{Job, Teams, job};
 
 /// The program's width is the number of threads that want to run for at least this share of the time.
 const WIDE_FOR: f64 = 0.03;
@@ -30,14 +31,13 @@ pub(super) struct Narrow {
 pub(super) struct Phases {
     /// How many cores the program can keep busy.
     pub(super) width: f64,
+    /// The share of the run that is not narrow.
+    pub(super) wide_share: f64,
     /// Work that other threads do too, at other times.
     pub(super) stragglers: Narrow,
     /// Work that none does.
     pub(super) serial: Narrow,
 }
-
-/// What a stack is doing: its innermost two compiled functions of the user's own.
-type Job = (NameId, Option<NameId>);
 
 /// A stack's compiled functions of the user's own, innermost first.
 fn functions(case: &Case<'_, '_>, stack: StackId) -> Vec<NameId> {
@@ -89,16 +89,15 @@ impl Phases {
         let paths =
             case.stacks(Claim::Involved).filter(|&it| !case.is_in_kernel(it)).map(|it| (it, functions(case, it)));
         let paths: FxHashMap<StackId, Vec<NameId>> = paths.filter(|(_, path)| !path.is_empty()).collect();
-        let job = |stack: StackId| -> Job { (paths[&stack][0], paths[&stack].get(1).copied()) };
-        // A team is the threads that start in one function. For each, who was seen at each job.
-        let mut teams: BTreeMap<NameId, FxHashMap<Job, BTreeSet<ThreadId>>> = BTreeMap::new();
+        let job = |stack: StackId| job(&paths[&stack]);
+        let mut seen: FxHashSet<(ThreadId, StackId)> = FxHashSet::default();
         let (mut lone, mut last) = (BTreeMap::<(ThreadId, StackId), Lone>::new(), FxHashMap::default());
         for sample in analysis.samples().filter(|sample| sample.event == analysis.event) {
-            let (bin, Some(&start)) = (timeline.bin(sample.time), paths.get(&sample.stack).and_then(|it| it.last()))
-            else {
+            if !paths.contains_key(&sample.stack) {
                 continue;
-            };
-            teams.entry(start).or_default().entry(job(sample.stack)).or_default().insert(sample.thread);
+            }
+            seen.insert((sample.thread, sample.stack));
+            let bin = timeline.bin(sample.time);
             let before = last.insert(sample.thread, sample.stack).unwrap_or(sample.stack);
             if is_narrow(bin) {
                 let (sums, share) = (
@@ -111,10 +110,8 @@ impl Phases {
             }
         }
 
-        let is_shared = |thread: ThreadId, stack: StackId| {
-            let mut seen = paths[&stack].iter().filter_map(|start| teams.get(start)?.get(&job(stack))).flatten();
-            seen.any(|&other| other != thread)
-        };
+        let teams = Teams::new(&seen, &paths);
+        let is_shared = |thread: ThreadId, stack: StackId| teams.is_shared(thread, &paths[&stack]);
         // For each job of each thread: its samples, and those that follow shared work.
         let mut follows: FxHashMap<(ThreadId, Job), (usize, usize)> = FxHashMap::default();
         for (&(thread, stack), sums) in &lone {
@@ -122,10 +119,10 @@ impl Phases {
             counts.0 += sums.after.len();
             counts.1 += sums.after.iter().filter(|&&before| is_shared(thread, before)).count();
         }
-        let members: Vec<BTreeSet<ThreadId>> =
-            teams.values().map(|team| team.values().flatten().copied().collect()).collect();
+        let members = teams.members();
         let mut is_late: FxHashMap<ThreadId, bool> = FxHashMap::default();
-        let mut phases = Self { width, stragglers: Narrow::default(), serial: Narrow::default() };
+        let wide_share = timeline.mean(|bin| f64::from(u8::from(!is_narrow(bin))));
+        let mut phases = Self { width, wide_share, stragglers: Narrow::default(), serial: Narrow::default() };
         for ((thread, stack), Lone { weight, share, saving, .. }) in lone {
             let (samples, interleaved) = follows[&(thread, job(stack))];
             let narrow = match is_shared(thread, stack)

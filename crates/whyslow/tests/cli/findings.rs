@@ -10,6 +10,8 @@ pub const ONCE: &[Test] = tests![
     planted_problems_come_first_and_go_when_cured,
     healthy_programs_have_none,
     passes_over_one_tree_are_one_problem,
+    a_team_includes_the_thread_that_started_it,
+    steady_steps_to_a_deadline_are_not_polling,
     silence_says_what_it_means,
     growing_memory_suggests_the_heap_mode,
 ];
@@ -82,7 +84,7 @@ fn planted_problems_come_first_and_go_when_cured(rig: &mut Rig) -> Outcome {
         }
         uncured.extend(truth.diagnose(rig, "--fixed").rows().iter().any(|row| truth.is(row)).then_some(&truth.program));
     }
-    assert!(planted.len() == 25 && missed.len() <= 5 && misplaced.len() <= 2, "{missed:#?} {misplaced:?}");
+    assert!(planted.len() == 26 && missed.len() <= 5 && misplaced.len() <= 2, "{missed:#?} {misplaced:?}");
     assert!(uncured.len() <= 4, "{uncured:?}");
     Ok(())
 }
@@ -114,6 +116,25 @@ fn passes_over_one_tree_are_one_problem(rig: &mut Rig) -> Outcome {
     let [only] = report.rows() else { panic!("{:#}", report.0) };
     assert!(truth.is(only) && only["advice"].as_str().unwrap().contains("fuse"), "{only}");
     assert!(rig.report("--view hotspots").rows()[0]["self_share"].as_f64().unwrap() < 0.2);
+    Ok(())
+}
+
+fn a_team_includes_the_thread_that_started_it(rig: &mut Rig) -> Outcome {
+    skip_unless(std::thread::available_parallelism().unwrap().get() >= 2, "needs two cores")?;
+    let truth = Truth::of("pair_scores");
+    truth.build(rig);
+    let report = truth.diagnose(rig, "");
+    assert!(report.rows().iter().all(|row| row["kind"] != "serial-section"), "{:#}", report.0);
+    assert!(report.rows().iter().any(|row| truth.is_at(row)), "{:#}", report.0);
+    Ok(())
+}
+
+fn steady_steps_to_a_deadline_are_not_polling(rig: &mut Rig) -> Outcome {
+    skip_unless(rig.can("perf-events"), "only perf events time each nap")?;
+    let truth = Truth::of("control_loop");
+    truth.build(rig);
+    let report = truth.diagnose(rig, "");
+    assert!(report.rows().iter().all(|row| row["kind"] != "sleep-polling"), "{:#}", report.0);
     Ok(())
 }
 

@@ -2,14 +2,15 @@
 
 use crate::doing::Doing;
 use crate::findings::case::{Case, Claim};
+use crate::findings::phases::Phases;
 use crate::findings::{Finding, Kind};
 use crate::{Certainty, units};
 
-/// Equal shares of work can take a third longer on one core than on another, which on two cores looks like this much.
-const LEAST_SHARE: f64 = 0.17;
+/// In a VM, equal shares of work often take 70% longer on one core than on another. On two cores that looks like this.
+const LEAST_SHARE: f64 = 0.21;
 
 pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
-    let Some((width, late)) = case.phases().map(|phases| (phases.width, &phases.stragglers)) else { return Vec::new() };
+    let Some(Phases { width, wide_share, stragglers: late, .. }) = case.phases() else { return Vec::new() };
     // A thread that other programs kept from its core finishes late too.
     let spans = late.threads.iter().flat_map(|&thread| case.analysis.waiting().spans(thread, case.analysis.times()));
     let timeline = &case.timeline;
@@ -22,8 +23,15 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
         return Vec::new();
     }
     let site = Doing::of(late.stacks.clone()).site(case.analysis);
+    // A small core, or one whose hyperthread is busy, can take up to twice as long.
+    let (certainty, doubt) = if late.share < *wide_share {
+        (Certainty::Inferred, " One core that is slower than the others would look the same: see if it recurs.")
+    } else {
+        (Certainty::Measured, "")
+    };
     let evidence = format!(
-        "Up to {width} threads share this work, but for {} of the run most had finished and were waiting for the rest.",
+        "Up to {width} threads share this work, but for {} of the run most had finished and were waiting for the \
+         rest.{doubt}",
         units::whole_percent(late.share)
     );
     let advice = case.language(site).advise(
@@ -36,5 +44,5 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
     );
     let stacks: Vec<_> = late.stacks.keys().copied().collect();
     case.claim(&stacks, Claim::Involved);
-    vec![Finding::new(Kind::LoadImbalance, site, impact, Certainty::Measured, evidence, &advice)]
+    vec![Finding::new(Kind::LoadImbalance, site, impact, certainty, evidence, &advice)]
 }

@@ -1,8 +1,8 @@
 //! A thread naps between checks for something, and the run stands still for the rest of each nap.
 //!
-//! A loop that sleeps to keep a rhythm is no problem. It shows itself by a period that is steadier than its naps, or that
-//! is a usual frame rate. And there must be something to wait for: another thread works during the naps, or most checks
-//! find nothing and lead straight to the next nap.
+//! A loop that sleeps to keep a rhythm is no problem. It shows itself by a period that is steadier than its naps, is a
+//! usual frame rate, or is a round time. And there must be something to wait for: another thread works during the naps, or
+//! most checks find nothing and lead straight to the next nap.
 
 use whyslow_profile::Nanos;
 
@@ -11,17 +11,33 @@ use crate::findings::case::Case;
 use crate::findings::idle::{Awaited, Holdup};
 use crate::findings::work::Work;
 use crate::findings::{Finding, Kind};
+use crate::waiting::Sleep;
 
 const LEAST_SHARE: f64 = 0.2;
 const LEAST_NAPS: u64 = 8;
 const FRAME_RATES: [f64; 6] = [24.0, 30.0, 60.0, 90.0, 120.0, 144.0];
 /// A check that finds nothing takes less than this.
 const FRUITLESS: Nanos = 150_000;
+/// A round period is a multiple of the first, to within the second. A nap of a fixed length overruns by much more.
+const ROUND: (Nanos, Nanos) = (1_000_000, 3_000);
 
 /// The median, and the distance between the quartiles.
 fn middle_and_spread(mut values: Vec<Nanos>) -> Option<(Nanos, Nanos)> {
     values.sort_unstable();
     Some((*values.get(values.len() / 2)?, values[values.len() * 3 / 4] - values[values.len() / 4]))
+}
+
+/// Whether a thread wakes on a grid of round times. Over half of its naps, the lateness of single ones hardly counts.
+fn has_round_period(sleeps: &[Sleep]) -> bool {
+    let naps = sleeps.iter().scan(0, |naps, sleep| {
+        *naps += u64::from(sleep.count);
+        Some((*naps, sleep.times.end))
+    });
+    let wakes: Vec<(u64, Nanos)> = naps.collect();
+    let period = |(from, to): (&(u64, Nanos), &(u64, Nanos))| to.1.checked_sub(from.1)?.checked_div(to.0 - from.0);
+    let periods = wakes.iter().zip(&wakes[wakes.len() / 2..]).filter_map(period).collect();
+    let (step, tolerance) = ROUND;
+    middle_and_spread(periods).is_some_and(|(period, _)| (period + tolerance) % step <= 2 * tolerance)
 }
 
 fn keeps_rhythm(case: &Case<'_, '_>, holdup: &Holdup) -> Option<bool> {
@@ -33,12 +49,13 @@ fn keeps_rhythm(case: &Case<'_, '_>, holdup: &Holdup) -> Option<bool> {
     let names = &case.analysis.names;
     let has_deadline = names.outward(stack).any(|site| names.name(site).function.contains("sleep_until"));
     let is_frame_rate = FRAME_RATES.iter().any(|rate| (period as f64 * rate / 1e9 - 1.0).abs() < 0.015);
-    Some(has_deadline || is_frame_rate || 2 * period_spread < nap_spread)
+    let is_round = holdup.sleeps.chunk_by(|a, b| a.thread == b.thread).all(has_round_period);
+    Some(has_deadline || is_frame_rate || is_round || 2 * period_spread < nap_spread)
 }
 
 fn finding(case: &Case<'_, '_>, holdup: &Holdup) -> Option<Finding> {
     let (timeline, count) = (&case.timeline, holdup.count());
-    let during = |sleep: &crate::waiting::Sleep| {
+    let during = |sleep: &Sleep| {
         let inner = timeline.bin(sleep.times.start) + 1..timeline.bin(sleep.times.end);
         inner.map(|bin| timeline.running[bin].min(1.0)).sum::<f64>() * timeline.width as f64
     };
