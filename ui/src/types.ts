@@ -424,7 +424,7 @@ file: string | null,
  */
 line: number | null, };
 
-export type Kind = "hotspot" | "distributed-cost" | "memory-latency" | "memory-bandwidth" | "branch-mispredict" | "dependency-chain" | "indirect-dispatch" | "false-sharing" | "lock-contention" | "spin-wait" | "deadlock" | "serial-section" | "load-imbalance" | "oversubscription" | "io-wait" | "sleep-polling" | "syscall-storm" | "page-faults" | "allocation-churn" | "paging" | "leak" | "stall" | "gc-pause" | "frontend-bound";
+export type Kind = "hotspot" | "distributed-cost" | "memory-latency" | "memory-bandwidth" | "branch-mispredict" | "dependency-chain" | "indirect-dispatch" | "false-sharing" | "lock-contention" | "spin-wait" | "deadlock" | "serial-section" | "load-imbalance" | "oversubscription" | "io-wait" | "sleep-polling" | "syscall-storm" | "page-faults" | "allocation-churn" | "paging" | "leak" | "stall" | "gc-pause" | "frontend-bound" | "short-lives";
 
 export type Annotation = {
 /**

@@ -41,6 +41,9 @@ pub(crate) struct KernelTime {
     calls: Vec<Witness>,
     faults: Vec<Witness>,
     last_blocked: Option<StackId>,
+    /// Whether it has started a task since its dropped ticks were last settled. Switching from one to the other, the
+    /// kernel swaps their timers, and the time towards the next tick is lost if that task then ends.
+    pub(crate) has_forked: bool,
     /// The last fault sample, and the time that faults have yet to claim.
     fault: Option<(Witness, Nanos)>,
 }

@@ -76,7 +76,10 @@ impl<'a, 'p> Case<'a, 'p> {
             // A runtime's threads hold the program up only in pauses, which are a finding of their own.
             let counts = |sample: &&Sample| {
                 let is_paused = analysis.pauses.is_paused(analysis.profile.threads[sample.thread].process, sample.time);
-                sample.event == analysis.event && analysis.is_programs(sample.thread) && !is_paused
+                sample.event == analysis.event
+                    && analysis.is_programs(sample.thread)
+                    && !is_paused
+                    && !timeline.barriers.has(sample)
             };
             let mut all = 0.0;
             for sample in analysis.samples_of_any_stack().filter(counts) {

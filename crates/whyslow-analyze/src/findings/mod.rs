@@ -3,6 +3,7 @@
 //! Rules run in order, from the most specific. Each claims the samples that it explains, so that one cause gives one
 //! finding. `docs/findings.md` says when each can be wrong.
 
+mod barriers;
 mod case;
 mod culprits;
 mod garbage;
@@ -17,7 +18,7 @@ mod work;
 
 use case::Case;
 use serde::Serialize;
-use whyslow_profile::{Nanos, SiteId};
+use whyslow_profile::{Nanos, SiteId, Unit};
 
 use crate::{Analysis, Certainty, Place, units};
 
@@ -57,6 +58,7 @@ pub enum Kind {
     Stall,
     GcPause,
     FrontendBound,
+    ShortLives,
 }
 
 impl Kind {
@@ -86,6 +88,7 @@ impl Kind {
             Self::Leak => ("Memory that is never freed", "heap"),
             Self::GcPause => ("Pauses for garbage collection", "gc"),
             Self::FrontendBound => ("Waiting for instructions", "uarch"),
+            Self::ShortLives => ("Short-lived threads or processes", "threads"),
             Self::Stall => ("A loop that freezes", "stalls"),
         }
     }
@@ -180,7 +183,11 @@ fn row(analysis: &Analysis<'_>, finding: Finding) -> Row {
 }
 
 fn verdict(case: &Case<'_, '_>) -> String {
-    let (samples, idle) = (case.analysis.total.samples, case.timeline.idle_share());
+    let samples = case.analysis.total.samples;
+    // By ptrace, the CPU time of short processes is counted, though they are never seen running.
+    let cpu: Nanos = case.analysis.samples().filter(|it| it.event == case.analysis.event).map(|it| it.weight).sum();
+    let busy = if case.analysis.unit == Unit::Nanoseconds { cpu as f64 / case.timeline.length as f64 } else { 0.0 };
+    let idle = case.timeline.idle_share().min(1.0 - busy);
     let is_idle = idle >= 0.5 && case.timeline.length >= 100_000_000;
     if is_idle {
         format!("Nothing stands out. For {} of the time no thread had anything to do.", units::whole_percent(idle))

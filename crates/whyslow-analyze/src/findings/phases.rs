@@ -55,7 +55,7 @@ struct Lone {
     weight: u64,
     share: f64,
     saving: f64,
-    /// The stack of the sample before each.
+    /// The stack of the sample before each, if the thread was alone then too. Otherwise its own.
     after: Vec<StackId>,
 }
 
@@ -93,12 +93,14 @@ impl Phases {
         let mut seen: FxHashSet<(ThreadId, StackId)> = FxHashSet::default();
         let (mut lone, mut last) = (BTreeMap::<(ThreadId, StackId), Lone>::new(), FxHashMap::default());
         for sample in analysis.samples().filter(|sample| sample.event == analysis.event) {
-            if !paths.contains_key(&sample.stack) {
+            if !paths.contains_key(&sample.stack) || timeline.barriers.has(sample) {
                 continue;
             }
             seen.insert((sample.thread, sample.stack));
             let bin = timeline.bin(sample.time);
-            let before = last.insert(sample.thread, sample.stack).unwrap_or(sample.stack);
+            // A serial phase follows the team's work too, but that was not done alone.
+            let alone = is_narrow(bin).then_some(sample.stack);
+            let before = last.insert(sample.thread, alone).flatten().unwrap_or(sample.stack);
             if is_narrow(bin) {
                 let (sums, share) = (
                     lone.entry((sample.thread, sample.stack)).or_default(),
@@ -127,6 +129,7 @@ impl Phases {
             let (samples, interleaved) = follows[&(thread, job(stack))];
             let narrow = match is_shared(thread, stack)
                 || interleaved as f64 >= (INTERLEAVED * samples as f64).max(LEAST_TURNS)
+                    && teams.is_inside(thread, &paths[&stack])
             {
                 true if *is_late.entry(thread).or_insert_with(|| is_overloaded(case, thread, &members)) => {
                     &mut phases.stragglers

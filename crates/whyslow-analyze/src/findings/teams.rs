@@ -44,6 +44,12 @@ impl Teams {
         path.iter().enumerate().filter_map(at_job).flatten().any(|&other| other != thread)
     }
 
+    /// Whether `path` passes through the function of a team that has other threads.
+    pub(super) fn is_inside(&self, thread: ThreadId, path: &[NameId]) -> bool {
+        let teams = path.iter().filter_map(|function| self.0.get(function));
+        teams.flat_map(|team| team.values().flatten()).any(|&other| other != thread)
+    }
+
     pub(super) fn members(&self) -> Vec<BTreeSet<ThreadId>> {
         self.0.values().map(|team| team.values().flatten().copied().collect()).collect()
     }

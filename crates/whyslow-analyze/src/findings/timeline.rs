@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use whyslow_profile::Nanos;
 
+use super::barriers::Barriers;
 use crate::Analysis;
 
 /// Bins are this short unless there would be too many. Phases of a millisecond are then still seen.
@@ -52,6 +53,8 @@ pub(super) struct Timeline {
     pub(super) demand: Vec<f64>,
     /// The part of each bin in which a collector had stopped the program.
     paused: Vec<f64>,
+    /// When threads only spun at a barrier. They count as asleep then.
+    pub(super) barriers: Barriers,
     /// The cores that the target could use.
     pub(super) cores: f64,
     /// Whether threads' states were recorded at all.
@@ -69,6 +72,7 @@ impl Timeline {
             running: Vec::new(),
             demand: Vec::new(),
             paused: Vec::new(),
+            barriers: Barriers::default(),
             cores: analysis.profile.usable_cores().unwrap_or(1.0).max(f64::MIN_POSITIVE),
             is_known: analysis.profile.spans.values().flatten().any(|span| span.running > 0),
         };
@@ -79,10 +83,25 @@ impl Timeline {
             demand.add(span.runnable_times(), span.runnable);
         }
         (timeline.running, timeline.demand) = (running.finish(), demand.finish());
+        // With cores short, a thread that spins keeps another from its work.
+        if timeline.is_known && timeline.mean(|bin| timeline.demand[bin]) <= timeline.cores + 0.5 {
+            timeline.discount(Barriers::new(analysis));
+        }
         let mut paused = timeline.level();
         analysis.collections().iter().for_each(|it| paused.add(it.pause.times(), it.pause.length));
         timeline.paused = paused.finish();
         timeline
+    }
+
+    fn discount(&mut self, barriers: Barriers) {
+        let mut spinning = self.level();
+        barriers.stretches().for_each(|times| spinning.add(times.clone(), times.end - times.start));
+        for (bin, threads) in spinning.finish().into_iter().enumerate() {
+            let threads = threads.min(self.running[bin]);
+            self.running[bin] -= threads;
+            self.demand[bin] -= threads;
+        }
+        self.barriers = barriers;
     }
 
     pub(super) fn level(&self) -> Level {

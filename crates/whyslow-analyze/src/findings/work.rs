@@ -41,7 +41,7 @@ const PATTERNS: [(Work, &str); 9] = [
     ),
     (
         Work::Locking,
-        r"^_*(GI_)?_*(pthread_(mutex|rwlock)_|lll_lock|sem_(wait|post))|(Mutex|RwLock)(<\w+>)?::(lock|unlock|read|write|wake)|mutex::(lock|unlock)",
+        r"^_*(GI_)?_*(pthread_(mutex|rwlock)_|lll_lock|sem_(wait|post))|(Mutex|RwLock)(<\w+>)?::(lock|unlock|read|write|wake)|mutex::(lock|unlock)|^(GOMP|__kmpc)_(end_)?(critical|atomic)|^omp_(un)?set_(nest_)?lock",
     ),
     (
         Work::Formatting,

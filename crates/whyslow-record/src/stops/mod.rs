@@ -60,6 +60,7 @@ pub(crate) struct StopSampler {
     is_parent: bool,
     /// The target, if we sample it from its start.
     whole_run_of: Option<u32>,
+    /// When `waitpid` last told of one. An end that a tick notices can be later than that of the recording.
     last_exit: u64,
     threads: BTreeMap<u32, Thread>,
     processes: FxHashMap<u32, Process>,
@@ -136,8 +137,7 @@ impl StopSampler {
         let Some(files) = self.threads.remove(&tid).map(Thread::into_files) else { return };
         let task = files.task;
         self.vacancies.add(files);
-        self.last_exit = clock::now();
-        out.push(Observation { time: self.last_exit, task, what: What::Exit });
+        out.push(Observation { time: clock::now(), task, what: What::Exit });
         self.processes.entry(task.pid).and_modify(|process| process.threads -= 1);
         if self.processes.get(&task.pid).is_some_and(|process| process.threads == 0) {
             self.processes.remove(&task.pid);
@@ -236,6 +236,7 @@ impl Sampler for StopSampler {
     fn waited(&mut self, tid: u32, status: WaitStatus, out: &mut Vec<Observation>) {
         if status.ended().is_some() {
             self.remove(tid, out);
+            self.last_exit = clock::now();
         } else if self.threads.contains_key(&tid) {
             self.with_thread(tid, out, |thread, context| thread.stopped(Stop::of(status), context));
         } else {

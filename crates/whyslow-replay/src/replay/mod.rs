@@ -130,6 +130,9 @@ impl Replay {
     pub fn observe(&mut self, Observation { time: clock, task, what }: Observation) {
         let time = clock.saturating_sub(self.settings.origin);
         let Self { builder, tasks, settings, .. } = self;
+        if let What::Fork(parent) = &what {
+            tasks.threads.entry(parent.tid).and_modify(|parent| parent.kernel_time.has_forked = true);
+        }
         match what {
             What::Fork(parent) if tasks.is_alive(task) => tasks.adopt(builder, task, parent, time),
             What::Found { .. } if tasks.is_alive(task) => {}
@@ -327,11 +330,14 @@ impl Replay {
         let thread = self.tasks.get(&mut self.builder, task, time).0;
         thread.kernel_time.advance(time, self.settings.period);
         let (id, settled) = (thread.id, thread.kernel_time.settle(self.settings.period));
-        if self.settings.ticks != Ticks::UserOnly {
-            return;
-        }
+        let has_forked = std::mem::take(&mut thread.kernel_time.has_forked);
         for (dropped, witnesses) in settled {
-            if !self.losses.iter().any(|(cpu, times)| *cpu == dropped.cpu && times.contains(&dropped.time)) {
+            if self.losses.iter().any(|(cpu, times)| *cpu == dropped.cpu && times.contains(&dropped.time)) {
+                continue;
+            }
+            if self.settings.ticks == Ticks::PerThread && has_forked {
+                self.stand_in(id, &self.builder.threads()[id].name.clone(), dropped.time);
+            } else if self.settings.ticks == Ticks::UserOnly {
                 let caller = self.walker.common_callers(&self.builder, &self.images, &witnesses);
                 let stack = self.walker.in_kernel(&mut self.builder, caller, &[]);
                 self.sample(id, stack, dropped.time, Some(dropped.cpu), Basis::Inferred);

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::rig::{Outcome, Report, Rig, WORKLOADS, skip_unless};
+use crate::rig::{Outcome, Report, Rig, WORKLOADS, assert_near, skip_unless};
 use crate::{Test, tests};
 
 pub const EACH_SOURCE: &[Test] = tests![waits_and_calls_are_diagnosed_by_either_sampler];
@@ -10,7 +10,8 @@ pub const ONCE: &[Test] = tests![
     planted_problems_come_first_and_go_when_cured,
     healthy_programs_have_none,
     passes_over_one_tree_are_one_problem,
-    a_team_includes_the_thread_that_started_it,
+    idle_cores_get_the_right_cause,
+    a_thread_for_each_job_is_counted_and_named,
     steady_steps_to_a_deadline_are_not_polling,
     silence_says_what_it_means,
     growing_memory_suggests_the_heap_mode,
@@ -84,7 +85,7 @@ fn planted_problems_come_first_and_go_when_cured(rig: &mut Rig) -> Outcome {
         }
         uncured.extend(truth.diagnose(rig, "--fixed").rows().iter().any(|row| truth.is(row)).then_some(&truth.program));
     }
-    assert!(planted.len() == 26 && missed.len() <= 5 && misplaced.len() <= 2, "{missed:#?} {misplaced:?}");
+    assert!(planted.len() == 29 && missed.len() <= 5 && misplaced.len() <= 2, "{missed:#?} {misplaced:?}");
     assert!(uncured.len() <= 4, "{uncured:?}");
     Ok(())
 }
@@ -119,13 +120,39 @@ fn passes_over_one_tree_are_one_problem(rig: &mut Rig) -> Outcome {
     Ok(())
 }
 
-fn a_team_includes_the_thread_that_started_it(rig: &mut Rig) -> Outcome {
+/// The first thread takes a share; a team spins at OpenMP's barriers; a serial part comes in many short steps.
+fn idle_cores_get_the_right_cause(rig: &mut Rig) -> Outcome {
     skip_unless(std::thread::available_parallelism().unwrap().get() >= 2, "needs two cores")?;
-    let truth = Truth::of("pair_scores");
+    skip_unless(rig.can("perf-events"), "only perf events sample often enough")?;
+    for truth in ["pair_scores", "mesh_steps", "step_totals"].map(Truth::of) {
+        truth.build(rig);
+        // A slow core, or a neighbour on one, can hide the idle time in a run. It cannot give it another cause.
+        let is_found = (0..3).any(|_| {
+            let report = truth.diagnose(rig, "");
+            let is_of_idle_cores = |row: &&Value| row["kind"] == "serial-section" || row["kind"] == "load-imbalance";
+            assert!(report.rows().iter().filter(is_of_idle_cores).all(|row| truth.is(row)), "{:#}", report.0);
+            report.rows().iter().any(|row| truth.is(row) && truth.is_at(row))
+        });
+        assert!(is_found, "{}", truth.program);
+    }
+    Ok(())
+}
+
+fn a_thread_for_each_job_is_counted_and_named(rig: &mut Rig) -> Outcome {
+    skip_unless(rig.can("perf-events"), "only perf events see every thread")?;
+    let truth = Truth::of("job_threads");
     truth.build(rig);
-    let report = truth.diagnose(rig, "");
-    assert!(report.rows().iter().all(|row| row["kind"] != "serial-section"), "{:#}", report.0);
-    assert!(report.rows().iter().any(|row| truth.is_at(row)), "{:#}", report.0);
+    let check = |rig: &Rig| {
+        assert_eq!(truth.diagnose(rig, "").rows()[0]["kind"], "short-lives");
+        let threads = rig.report("--view threads");
+        let running: f64 = threads.rows().iter().map(|row| row["running_ns"].as_f64().unwrap()).sum();
+        assert_near(threads.summary("cpu_ns") / running, 1.0, 0.2);
+    };
+    check(rig);
+    // With samples in the kernel, the time is counted another way.
+    if rig.as_root().is_ok() {
+        check(rig);
+    }
     Ok(())
 }
 

@@ -91,6 +91,7 @@ fn short_processes_are_counted(rig: &mut Rig) -> Outcome {
     let seconds = |time: &str| time.trim_start_matches("0m").trim_end_matches('s').parse::<f64>().unwrap();
     let truth: f64 = times.split_whitespace().map(seconds).sum();
     assert_near(rig.report("").summary("cpu_ns") / 1e9 / truth, 1.0, 0.45);
+    assert!(!rig.sh("$W report").ok().stdout.contains("no thread had anything to do"));
     Ok(())
 }
 

@@ -72,12 +72,8 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
         let callee = callee(case, group).filter(|callee| callee != host);
         (callee.map(|callee| format!(" Most of that is in {}.", case.name(callee))).unwrap_or_default(), less.into())
     };
-    let evidence = format!(
-        "{} takes {}, and the next function {}.{detail}",
-        case.name(*host),
-        case.time(group.share),
-        case.time(next)
-    );
+    let rest = if next > 0.0 { format!(", and the next function {}", case.time(next)) } else { String::new() };
+    let evidence = format!("{} takes {}{rest}.{detail}", case.name(*host), case.time(group.share));
     let finding = Finding::new(Kind::Hotspot, site, group.share, Certainty::Measured, evidence, &advice);
     vec![Finding { subject: Some(case.analysis.names.functions[*host].function.to_string()), ..finding }]
 }

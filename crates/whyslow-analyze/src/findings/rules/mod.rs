@@ -20,6 +20,7 @@ mod oversubscription;
 mod page_faults;
 mod paging;
 mod serial_section;
+mod short_lives;
 mod sleep_polling;
 mod spin_wait;
 mod stall;
@@ -31,7 +32,7 @@ use super::Finding;
 use super::case::Case;
 
 /// In order: an earlier rule takes what a later one would also fit.
-pub(super) const ALL: [fn(&mut Case<'_, '_>) -> Vec<Finding>; 24] = [
+pub(super) const ALL: [fn(&mut Case<'_, '_>) -> Vec<Finding>; 25] = [
     deadlock::find,
     leak::find,
     gc_pause::find,
@@ -42,6 +43,7 @@ pub(super) const ALL: [fn(&mut Case<'_, '_>) -> Vec<Finding>; 24] = [
     paging::find,
     io_wait::find,
     sleep_polling::find,
+    short_lives::find,
     page_faults::find,
     allocation_churn::find,
     syscall_storm::find,

@@ -6,6 +6,7 @@
 use rustc_hash::FxHashMap;
 use whyslow_profile::{Sign, StackId};
 
+use crate::findings::barriers::is_at_barrier;
 use crate::findings::case::{Case, Claim, Group};
 use crate::findings::work::Work;
 use crate::findings::{Finding, Kind};
@@ -72,7 +73,13 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
         };
         let evidence = format!("This loop used {} of CPU and got nowhere: {sign}. {effect}", units::time(cpu));
         let (general, means) = Work::Spinning.advice();
-        let advice = case.language(site).advise(general, means);
+        let advice = if spinning.stacks.iter().any(|&stack| is_at_barrier(analysis, stack)) {
+            "give each parallel region more work and share it evenly, with no more threads than free cores. \
+             OMP_WAIT_POLICY=passive makes them sleep instead."
+                .into()
+        } else {
+            case.language(site).advise(general, means)
+        };
         findings.push(Finding::new(Kind::SpinWait, site, spinning.share, Certainty::Inferred, evidence, &advice));
         case.claim(&spinning.stacks, Claim::Explained);
     }
