@@ -11,7 +11,7 @@ SOURCES := $(notdir $(wildcard $(HERE)*.c $(HERE)*.cpp $(HERE)*.rs))
 .PHONY: all
 all: $(addprefix $(OUT)/,$(basename $(SOURCES)))
 
-$(OUT)/mesh_steps: CFLAGS += -fopenmp
+$(OUT)/mesh_steps $(OUT)/shared_tally: CFLAGS += -fopenmp
 
 $(OUT)/%: $(HERE)%.c $(HERE)patient.h | $(OUT)
 	$(CC) $(CFLAGS) -o $@ $< -lm

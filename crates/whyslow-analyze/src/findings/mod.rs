@@ -3,12 +3,12 @@
 //! Rules run in order, from the most specific. Each claims the samples that it explains, so that one cause gives one
 //! finding. `docs/findings.md` says when each can be wrong.
 
-mod barriers;
 mod case;
 mod culprits;
 mod garbage;
 mod idle;
 mod language;
+mod openmp;
 mod phases;
 mod rules;
 mod teams;

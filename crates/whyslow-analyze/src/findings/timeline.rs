@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use whyslow_profile::Nanos;
 
-use super::barriers::Barriers;
+use super::openmp::Barriers;
 use crate::Analysis;
 
 /// Bins are this short unless there would be too many. Phases of a millisecond are then still seen.

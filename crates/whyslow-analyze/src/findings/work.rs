@@ -73,6 +73,7 @@ impl Work {
             };
             work[stack] = names.of(frame).iter().fold(work[caller], step);
         }
+        super::openmp::at_locks(analysis).into_iter().for_each(|stack| work[stack] = Some(Self::Locking));
         work
     }
 

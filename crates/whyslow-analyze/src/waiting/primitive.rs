@@ -56,7 +56,19 @@ pub(crate) struct LockKey {
 /// Parts of function names, and what they mean.
 const SIGNS: &[(Primitive, &[&str])] = &[
     (Primitive::Rwlock, &["pthread_rwlock_", "::RwLock", "::RawRwLock", "shared_mutex"]),
-    (Primitive::Mutex, &["lll_lock_wait", "pthread_mutex_", "::Mutex", "::RawMutex", "malloc_mutex_lock"]),
+    (
+        Primitive::Mutex,
+        &[
+            "lll_lock_wait",
+            "pthread_mutex_",
+            "::Mutex",
+            "::RawMutex",
+            "malloc_mutex_lock",
+            "gomp_mutex",
+            "GOMP_critical",
+            "GOMP_atomic",
+        ],
+    ),
     (Primitive::Semaphore, &["sem_wait", "sem_timedwait", "sem_clockwait", "_semaphore"]),
     (Primitive::Once, &["pthread_once", "::Once", "__cxa_guard_acquire"]),
     (

@@ -3,6 +3,7 @@
 //! glibc's mutex is `{ lock, count, owner }`, each 32 bits, and its waiters expect 2. Its rwlock has the two words that are
 //! waited on at bytes 8 and 12 and the writer at 24; those who wait for a writer expect 3. A joiner expects the other
 //! thread's tid. Rust's mutex expects 2 as well, and its rwlock's readers a state with bit 30 set.
+//! GNU OpenMP's mutex expects -1, by the plain operation. Rust's parked threads do by another.
 
 use whyslow_binary::unwind::StackCopy;
 use whyslow_profile::{Shape, Word};
@@ -40,6 +41,7 @@ pub(super) fn describe(tid: u32, [mut address, operation, expected, timeout, ..]
             (Shape::Mutex, word_at(tid, address).map(|word| word & TID_MASK))
         }
         (libc::FUTEX_WAIT, 0x8000_0001..=0x8040_0000) => (Shape::Mutex, Some(expected & TID_MASK)),
+        (libc::FUTEX_WAIT, u32::MAX) if timeout == 0 => (Shape::Mutex, None),
         (_, 0) if by_wall_clock => (Shape::Semaphore, None),
         (_, 1) => parked_on(tid, address).map_or((Shape::Other, None), |lock| {
             address = lock;

@@ -18,6 +18,9 @@ const LEAST_SHARE: f64 = 0.12;
 /// Only the locks with the most waiting are weighed.
 const MOST_LOCKS: usize = 8;
 
+const SHORTEN: &str = "hold the lock for less time, or take it less often";
+const SPLIT: &str = "give each thread its own data, and merge at the end.";
+
 /// The waits for one lock, or in one function for any of many.
 #[derive(Default)]
 struct Contention {
@@ -69,7 +72,7 @@ fn describe(row: &Row, waited: Nanos, count: u64) -> (String, &'static str) {
     let waits = format!("{threads} waited {times} for {kind} {name}, {} in all", units::time(waited));
     let Some(holder) = row.holder.as_ref().map(|holder| mention(holder, row.holder_file.as_deref(), row.holder_line))
     else {
-        return (format!("{waits}."), "hold the lock for less time, or take it less often");
+        return (format!("{waits}."), SHORTEN);
     };
     let known = if row.holder_basis == Some(Certainty::Inferred) { "probably " } else { "" };
     match row.holder_reason {
@@ -112,9 +115,22 @@ fn on_lock(case: &mut Case<'_, '_>, contention: &Contention) -> Option<Finding> 
     let advice = if row.lock == Wait::INTERPRETER_LOCK {
         "only one thread at a time runs interpreted code: use processes for this work, or a native library that lets go of the GIL.".into()
     } else {
-        format!("{general}; or give each thread its own data, and merge at the end.")
+        format!("{general}; or {SPLIT}")
     };
     Some(Finding::new(Kind::LockContention, row.site, impact, Certainty::Measured, evidence, &advice))
+}
+
+/// A lock whose waiters spin until they get it, and so are never seen waiting.
+fn on_spinning(case: &mut Case<'_, '_>) -> Option<Finding> {
+    let locking = case.stacks(Claim::Involved).filter(|&stack| case.work[stack] == Some(Work::Locking));
+    let (site, all) = case.groups(locking, |stack| case.site(stack)).into_iter().next()?;
+    let spins = |&stack: &StackId| case.instruction(stack).is_some_and(|at| case.culprits().spins.contains(&at));
+    let spinning = Some(case.group(all.stacks.iter().copied().filter(spins))).filter(|it| it.reaches(LEAST_SHARE))?;
+    case.claim(&all.stacks, Claim::Explained);
+    let cpu = spinning.stacks.iter().map(|&stack| case.analysis.costs[stack].weight).sum();
+    let evidence = format!("Threads spun for {} in all, waiting for the lock that is taken here.", units::time(cpu));
+    let advice = format!("{SHORTEN}; or {SPLIT}");
+    Some(Finding::new(Kind::LockContention, Some(site), all.share, Certainty::Inferred, evidence, &advice))
 }
 
 pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
@@ -129,6 +145,9 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
         let finding = case.accuse(Kind::LockContention, &it, "instruction", advice);
         let evidence = format!("No thread sleeps, but they take turns at one variable. {}", finding.evidence);
         findings.push(Finding { evidence, subject: None, ..finding });
+    }
+    if findings.is_empty() {
+        findings.extend(on_spinning(case));
     }
     findings
 }

@@ -6,8 +6,8 @@
 use rustc_hash::FxHashMap;
 use whyslow_profile::{Sign, StackId};
 
-use crate::findings::barriers::is_at_barrier;
 use crate::findings::case::{Case, Claim, Group};
+use crate::findings::openmp::is_at_barrier;
 use crate::findings::work::Work;
 use crate::findings::{Finding, Kind};
 use crate::{Certainty, units};

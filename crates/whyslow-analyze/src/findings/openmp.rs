@@ -1,4 +1,4 @@
-//! OpenMP's threads spin for milliseconds at a barrier before they sleep. They look busy, and have nothing to do.
+//! OpenMP's threads spin for milliseconds before they sleep. At a barrier they look busy, and have nothing to do.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -21,6 +21,9 @@ static BARRIER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i)barrier|_(loop|sections)_end|omp\s+(for|do|single|sections)\b").expect("it is valid")
 });
 
+static LOCK_LINE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?i)omp\s+(critical|atomic)|omp_set_(nest_)?lock").expect("it is valid"));
+
 fn is_runtime(module: &Module) -> bool {
     ["libgomp", "libomp", "libiomp"].iter().any(|start| module.name().starts_with(start))
 }
@@ -41,6 +44,17 @@ pub(super) fn is_at_barrier(analysis: &Analysis<'_>, stack: StackId) -> bool {
             || analysis.source(callers[0]).is_some_and(|line| BARRIER.is_match(&line))
     };
     !inner.is_empty() && !is_named(&OTHER_WORK) && is_certain()
+}
+
+/// The sampled stacks that take one of OpenMP's locks, going by their line.
+pub(super) fn at_locks(analysis: &Analysis<'_>) -> Vec<StackId> {
+    let (names, runtimes) = (&analysis.names, analysis.profile.modules.map(is_runtime));
+    let is_at_lock = |&stack: &StackId| {
+        let module = analysis.leaf(stack).and_then(|site| names.name(site).module);
+        let line = || analysis.source(analysis.ownership().site(names, stack)?);
+        module.is_some_and(|module| runtimes[module]) && line().is_some_and(|line| LOCK_LINE.is_match(&line))
+    };
+    analysis.costly_stacks().map(|(stack, _)| stack).filter(is_at_lock).collect()
 }
 
 /// The stretches in which each thread stood at a barrier, in order.
