@@ -121,6 +121,16 @@ impl<'a> Addresses<'a> {
         (all.len() >= 2 * LEAST_ADDRESSES).then(|| footprint(&all))
     }
 
+    /// Whether a thread is known to have been off its core at a time, or for most of the time around it.
+    fn was_off_core(&self, thread: ThreadId, time: Nanos) -> bool {
+        let spans = &self.profile.spans[thread];
+        let span = spans.get(spans.partition_point(|span| span.end() <= time));
+        span.is_some_and(|span| match span.is_mixed() {
+            true => 4 * span.running < span.duration(),
+            false => !span.running_times().contains(&time),
+        })
+    }
+
     fn find_shared_lines(&self) -> FxHashMap<(ProcessId, u64), Sharing> {
         let cores = self.profile.usable_cores();
         if self.profile.threads.len() < 2 || cores.is_some_and(|cores| cores <= 1.0) {
@@ -131,8 +141,10 @@ impl<'a> Addresses<'a> {
         let judge = |uses: &[&Operand]| {
             let near =
                 |a: &Operand, b: &Operand| a.thread != b.thread && b.time - a.time <= NEAR_PERIODS * self.period();
-            let meetings = uses.windows(2).filter(|pair| near(pair[0], pair[1])).count();
-            if meetings < LEAST_MEETINGS || !uses.iter().any(|operand| operand.stores) {
+            let turns = || uses.windows(2).filter(|pair| near(pair[0], pair[1]));
+            // Threads that hand a job or a lock to each other take turns too, but one sleeps while the other runs.
+            let meetings = turns().filter(|pair| !self.was_off_core(pair[0].thread, pair[1].time)).count();
+            if meetings < LEAST_MEETINGS.max(turns().count() / 2) || !uses.iter().any(|operand| operand.stores) {
                 return None;
             }
             let mut places: BTreeMap<(u64, ThreadId), (&Operand, usize)> = BTreeMap::new();

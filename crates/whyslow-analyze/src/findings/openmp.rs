@@ -88,6 +88,10 @@ impl Barriers {
         self.0.values().flatten().cloned()
     }
 
+    pub(super) fn time_of(&self, thread: ThreadId) -> Nanos {
+        self.0.get(&thread).into_iter().flatten().map(|times| times.end - times.start).sum()
+    }
+
     pub(super) fn has(&self, sample: &Sample) -> bool {
         let stretches = self.0.get(&sample.thread).map_or(&[][..], Vec::as_slice);
         stretches.get(stretches.partition_point(|it| it.end <= sample.time)).is_some_and(|it| it.start <= sample.time)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use whyslow_profile::{NameId, StackId, ThreadId};
+use whyslow_profile::{NameId, Source, StackId, ThreadId};
 
 use super::case::{Case, Claim};
 use super::teams::{Job, Teams, job};
@@ -16,6 +16,8 @@ const ALONE: f64 = 1.3;
 const INTERLEAVED: f64 = 0.04;
 /// Fewer could be just the start of each serial phase.
 const LEAST_TURNS: f64 = 12.0;
+/// Threads with equal work that run together for less of the run are a relay, and no team.
+const LEAST_OVERLAP: f64 = 0.1;
 
 /// What ran in the narrow stretches.
 #[derive(Default)]
@@ -46,6 +48,13 @@ fn functions(case: &Case<'_, '_>, stack: StackId) -> Vec<NameId> {
         frames.filter_map(|frame| analysis.names.of(frame).iter().find(|&&site| analysis.ownership().is_own(site)));
     let mut functions: Vec<NameId> = own.map(|&site| case.function(site)).collect();
     functions.dedup();
+    // Compilers add these above the function that a thread really starts in.
+    let name = |function: NameId| &*analysis.names.functions[function].function;
+    if let [.., start, shim] = functions[..]
+        && (name(shim).contains("$$Lambda") || name(shim) == "main" && name(start).ends_with("::main"))
+    {
+        functions.pop();
+    }
     functions
 }
 
@@ -60,18 +69,19 @@ struct Lone {
 }
 
 /// Whether a thread that runs alone has more work than its team, and did not just start later. In a pool that lasts,
-/// the threads can take turns at having too much.
-fn is_overloaded(case: &Case<'_, '_>, thread: ThreadId, teams: &[BTreeSet<ThreadId>]) -> bool {
+/// the threads can take turns at having too much, if they are known to `overlap` at all.
+fn is_overloaded(case: &Case<'_, '_>, thread: ThreadId, teams: &[BTreeSet<ThreadId>], overlap: bool) -> bool {
     const MORE: f64 = 1.25;
     let spans = |thread| case.analysis.waiting().spans(thread, case.analysis.times());
-    let cpu = |thread| spans(thread).map(|(span, _)| span.running).sum::<u64>() as f64;
+    let running = |thread| spans(thread).map(|(span, _)| span.running).sum::<u64>();
+    let cpu = |thread| running(thread).saturating_sub(case.timeline.barriers.time_of(thread)) as f64;
     let is_lasting =
         |thread| 4 * spans(thread).map(|(span, _)| span.duration()).sum::<u64>() >= 3 * case.timeline.length;
     let team = teams.iter().filter(|team| team.contains(&thread)).max_by_key(|team| team.len());
     let mates: Vec<ThreadId> = team.into_iter().flatten().copied().filter(|&mate| mate != thread).take(64).collect();
     mates.is_empty()
         || cpu(thread) * mates.len() as f64 >= MORE * mates.iter().map(|&mate| cpu(mate)).sum::<f64>()
-        || is_lasting(thread) && mates.iter().all(|&mate| is_lasting(mate))
+        || overlap && is_lasting(thread) && mates.iter().all(|&mate| is_lasting(mate))
 }
 
 impl Phases {
@@ -124,6 +134,8 @@ impl Phases {
         let members = teams.members();
         let mut is_late: FxHashMap<ThreadId, bool> = FxHashMap::default();
         let wide_share = timeline.mean(|bin| f64::from(u8::from(!is_narrow(bin))));
+        // By ptrace, threads that only hand work to each other seem to run at once.
+        let overlap = wide_share >= LEAST_OVERLAP && analysis.profile.meta.source != Source::Ptrace;
         let mut phases = Self { width, wide_share, stragglers: Narrow::default(), serial: Narrow::default() };
         for ((thread, stack), Lone { weight, share, saving, .. }) in lone {
             let (samples, interleaved) = follows[&(thread, job(stack))];
@@ -131,7 +143,7 @@ impl Phases {
                 || interleaved as f64 >= (INTERLEAVED * samples as f64).max(LEAST_TURNS)
                     && teams.is_inside(thread, &paths[&stack])
             {
-                true if *is_late.entry(thread).or_insert_with(|| is_overloaded(case, thread, &members)) => {
+                true if *is_late.entry(thread).or_insert_with(|| is_overloaded(case, thread, &members, overlap)) => {
                     &mut phases.stragglers
                 }
                 true => continue,

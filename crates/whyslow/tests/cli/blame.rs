@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::rig::{Outcome, Report, Rig, WORKLOADS, assert_near, need};
+use crate::rig::{Outcome, Report, Rig, WORKLOADS, assert_near, need, skip_unless};
 use crate::{Test, tests};
 
 pub const EACH_SOURCE: &[Test] = tests![the_lines_view_follows_the_blame, addresses_give_a_stride_and_a_footprint];
@@ -10,6 +10,7 @@ pub const ONCE: &[Test] = tests![
     slow_lines_get_their_causes,
     predictable_branches_are_not_accused,
     a_computed_call_lists_its_targets,
+    threads_that_take_turns_do_not_fight_over_a_line,
     the_model_agrees_with_llvm_mca,
     annotating_needs_only_the_recording_and_explains_a_wrong_name,
 ];
@@ -64,6 +65,15 @@ fn predictable_branches_are_not_accused(rig: &mut Rig) -> Outcome {
         .filter(is_accused)
         .collect();
     assert!(accused.len() <= 1 && !accused.contains(&"plain"), "{accused:?}");
+    Ok(())
+}
+
+fn threads_that_take_turns_do_not_fight_over_a_line(rig: &mut Rig) -> Outcome {
+    skip_unless(rig.can("perf-events"), "only perf events tell when each thread ran")?;
+    rig.build("turns.c", "-lm");
+    rig.record("./turns");
+    let listing = rig.sh("./whyslow annotate --function add_roots").ok().stdout;
+    assert!(listing.contains("sqrt") && !listing.contains("another thread"), "{listing}");
     Ok(())
 }
 

@@ -85,7 +85,7 @@ fn planted_problems_come_first_and_go_when_cured(rig: &mut Rig) -> Outcome {
         }
         uncured.extend(truth.diagnose(rig, "--fixed").rows().iter().any(|row| truth.is(row)).then_some(&truth.program));
     }
-    assert!(planted.len() == 30 && missed.len() <= 5 && misplaced.len() <= 2, "{missed:#?} {misplaced:?}");
+    assert!(planted.len() == 31 && missed.len() <= 5 && misplaced.len() <= 2, "{missed:#?} {misplaced:?}");
     assert!(uncured.len() <= 4, "{uncured:?}");
     Ok(())
 }
@@ -124,7 +124,7 @@ fn passes_over_one_tree_are_one_problem(rig: &mut Rig) -> Outcome {
 fn idle_cores_get_the_right_cause(rig: &mut Rig) -> Outcome {
     skip_unless(std::thread::available_parallelism().unwrap().get() >= 2, "needs two cores")?;
     skip_unless(rig.can("perf-events"), "only perf events sample often enough")?;
-    for truth in ["pair_scores", "mesh_steps", "shared_tally", "step_totals"].map(Truth::of) {
+    for truth in ["pair_scores", "row_halves", "mesh_steps", "shared_tally", "step_totals"].map(Truth::of) {
         truth.build(rig);
         // A slow core, or a neighbour on one, can hide the idle time in a run. It cannot give it another cause.
         let is_found = (0..3).any(|_| {

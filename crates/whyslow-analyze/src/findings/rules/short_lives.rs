@@ -27,7 +27,8 @@ fn starter(case: &Case<'_, '_>, brief: &FxHashSet<ThreadId>) -> Option<SiteId> {
     let starts = |&stack: &StackId| names.outward(stack).any(|site| STARTERS.is_match(&names.name(site).function));
     let lasting: FxHashSet<StackId> =
         analysis.samples().filter(|it| !brief.contains(&it.thread)).map(|it| it.stack).collect();
-    case.hottest_site(&Vec::from_iter(lasting.into_iter().filter(starts))).or_else(|| {
+    let sampled = case.hottest_site(&Vec::from_iter(lasting.into_iter().filter(starts)));
+    sampled.filter(|&site| analysis.ownership().is_own(site)).or_else(|| {
         let mut waits = analysis.sleeps().filter(|it| !brief.contains(&it.thread)).filter_map(|it| it.wait);
         let wait = waits.find(|&it| analysis.waiting().meanings[it].reason == Reason::Join)?;
         case.site(analysis.profile.waits[wait].stack)
