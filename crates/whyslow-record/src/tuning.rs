@@ -24,8 +24,8 @@ pub(crate) fn shorten_time_slice() {
     }
 }
 
-/// Keeps the memory of unwound samples for the next ones. glibc would give it back after each batch, and faulting it in
-/// again costs more than unwinding does.
+/// Keeps the memory of one batch of samples for the next. glibc would give it back each time, and faulting it in again
+/// costs more than unwinding or decoding them does.
 pub fn keep_freed_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: `mallopt` takes no pointer, and may be called at any time.

@@ -18,7 +18,7 @@ mod work;
 
 use case::Case;
 use serde::Serialize;
-use whyslow_profile::{Nanos, SiteId, Unit};
+use whyslow_profile::{Nanos, SiteId, Source};
 
 use crate::{Analysis, Certainty, Place, units};
 
@@ -183,11 +183,12 @@ fn row(analysis: &Analysis<'_>, finding: Finding) -> Row {
 }
 
 fn verdict(case: &Case<'_, '_>) -> String {
-    let samples = case.analysis.total.samples;
+    let (analysis, samples, mut idle) = (case.analysis, case.analysis.total.samples, case.timeline.idle_share());
     // By ptrace, the CPU time of short processes is counted, though they are never seen running.
-    let cpu: Nanos = case.analysis.samples().filter(|it| it.event == case.analysis.event).map(|it| it.weight).sum();
-    let busy = if case.analysis.unit == Unit::Nanoseconds { cpu as f64 / case.timeline.length as f64 } else { 0.0 };
-    let idle = case.timeline.idle_share().min(1.0 - busy);
+    if analysis.profile.meta.source == Source::Ptrace {
+        let cpu: Nanos = analysis.samples().map(|sample| sample.weight).sum();
+        idle = idle.min(1.0 - cpu as f64 / case.timeline.length as f64);
+    }
     let is_idle = idle >= 0.5 && case.timeline.length >= 100_000_000;
     if is_idle {
         format!("Nothing stands out. For {} of the time no thread had anything to do.", units::whole_percent(idle))
