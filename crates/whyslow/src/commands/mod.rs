@@ -27,7 +27,6 @@ use whyslow_profile::Profile;
 
 /// Reads a recording or another tool's profile, from standard input if `path` is `-`.
 pub fn load(path: &Path) -> anyhow::Result<Profile> {
-    whyslow_record::keep_freed_memory();
     let opened = if path == Path::new("-") {
         io::stdin().as_fd().try_clone_to_owned().map(File::from)
     } else {

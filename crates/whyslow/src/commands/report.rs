@@ -37,6 +37,8 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut query = args.input.selection.query()?;
     query.weight = args.view.and_then(View::weight).unwrap_or(query.weight);
+    // Not in `load`: it makes the filters of the page's server an eighth slower.
+    whyslow_record::keep_freed_memory();
     let profile = super::load(&args.input.file)?;
     let analysis = Analysis::new(&profile, &query)?;
     let min_share = args.min_percent.unwrap_or(if args.format == Format::Text { 1.0 } else { 0.0 }) / 100.0;
