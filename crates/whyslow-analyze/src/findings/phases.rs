@@ -64,7 +64,7 @@ struct Lone {
     weight: u64,
     share: f64,
     saving: f64,
-    /// The stack of the sample before each, if the thread was alone then too. Otherwise its own.
+    /// The stack of the sample before each, or its own if another thread has run since this one was last at the job.
     after: Vec<StackId>,
 }
 
@@ -101,16 +101,21 @@ impl Phases {
         let paths: FxHashMap<StackId, Vec<NameId>> = paths.filter(|(_, path)| !path.is_empty()).collect();
         let job = |stack: StackId| job(&paths[&stack]);
         let mut seen: FxHashSet<(ThreadId, StackId)> = FxHashSet::default();
-        let (mut lone, mut last) = (BTreeMap::<(ThreadId, StackId), Lone>::new(), FxHashMap::default());
+        let (mut lone, mut last) = (BTreeMap::<(ThreadId, StackId), Lone>::new(), None);
+        let mut solo_jobs: BTreeSet<Job> = BTreeSet::new();
         for sample in analysis.samples().filter(|sample| sample.event == analysis.event) {
             if !paths.contains_key(&sample.stack) || timeline.barriers.has(sample) {
                 continue;
             }
             seen.insert((sample.thread, sample.stack));
             let bin = timeline.bin(sample.time);
-            // A serial phase follows the team's work too, but that was not done alone.
-            let alone = is_narrow(bin).then_some(sample.stack);
-            let before = last.insert(sample.thread, alone).flatten().unwrap_or(sample.stack);
+            // A serial phase follows the team's work too, but other threads have run since the last one.
+            let before = last.replace(sample).filter(|it| it.thread == sample.thread).map(|it| it.stack);
+            if before.is_none() {
+                solo_jobs.clear();
+            }
+            let is_return = !solo_jobs.insert(job(sample.stack));
+            let before = before.filter(|_| is_return).unwrap_or(sample.stack);
             if is_narrow(bin) {
                 let (sums, share) = (
                     lone.entry((sample.thread, sample.stack)).or_default(),
