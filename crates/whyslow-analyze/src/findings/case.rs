@@ -168,6 +168,16 @@ impl<'a, 'p> Case<'a, 'p> {
         }
     }
 
+    /// A group's CPU time, summed over its threads.
+    pub(super) fn cpu(&self, group: &Group) -> u64 {
+        group.stacks.iter().map(|&stack| self.analysis.costs[stack].weight).sum()
+    }
+
+    /// Whether a stack is in a loop that only rereads one place.
+    pub(super) fn is_in_spin_loop(&self, stack: StackId) -> bool {
+        self.instruction(stack).is_some_and(|at| self.culprits().spins.contains(&at))
+    }
+
     /// The groups of the stacks that have a key, the largest first.
     pub(super) fn groups<K: Ord>(
         &self,

@@ -94,6 +94,9 @@ impl Timeline {
     }
 
     fn discount(&mut self, barriers: Barriers) {
+        if barriers.stretches().next().is_none() {
+            return;
+        }
         let mut spinning = self.level();
         barriers.stretches().for_each(|times| spinning.add(times.clone(), times.end - times.start));
         for (bin, threads) in spinning.finish().into_iter().enumerate() {

@@ -124,10 +124,12 @@ fn on_lock(case: &mut Case<'_, '_>, contention: &Contention) -> Option<Finding> 
 fn on_spinning(case: &mut Case<'_, '_>) -> Option<Finding> {
     let locking = case.stacks(Claim::Involved).filter(|&stack| case.work[stack] == Some(Work::Locking));
     let (site, all) = case.groups(locking, |stack| case.site(stack)).into_iter().next()?;
-    let spins = |&stack: &StackId| case.instruction(stack).is_some_and(|at| case.culprits().spins.contains(&at));
-    let spinning = Some(case.group(all.stacks.iter().copied().filter(spins))).filter(|it| it.reaches(LEAST_SHARE))?;
+    let spinning = case.group(all.stacks.iter().copied().filter(|&stack| case.is_in_spin_loop(stack)));
+    if !spinning.reaches(LEAST_SHARE) {
+        return None;
+    }
     case.claim(&all.stacks, Claim::Explained);
-    let cpu = spinning.stacks.iter().map(|&stack| case.analysis.costs[stack].weight).sum();
+    let cpu = case.cpu(&spinning);
     let evidence = format!("Threads spun for {} in all, waiting for the lock that is taken here.", units::time(cpu));
     let advice = format!("{SHORTEN}; or {SPLIT}");
     Some(Finding::new(Kind::LockContention, Some(site), all.share, Certainty::Inferred, evidence, &advice))

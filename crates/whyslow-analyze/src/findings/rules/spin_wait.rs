@@ -28,10 +28,7 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
         case.groups(candidates, |stack| case.own_function(stack)).into_iter().filter(|it| it.1.reaches(LEAST_SHARE))
     {
         let stacks = || group.stacks.iter().copied();
-        let spins = |&stack: &StackId| {
-            case.work[stack] == Some(Work::Spinning)
-                || case.instruction(stack).is_some_and(|at| case.culprits().spins.contains(&at))
-        };
+        let spins = |&stack: &StackId| case.work[stack] == Some(Work::Spinning) || case.is_in_spin_loop(stack);
         let known = case.group(stacks().filter(spins));
         let sampled: std::collections::BTreeSet<StackId> =
             stacks().map(|stack| case.user_part(case.as_sampled(stack))).collect();
@@ -61,10 +58,7 @@ pub(super) fn find(case: &mut Case<'_, '_>) -> Vec<Finding> {
         } else {
             continue;
         };
-        let (site, cpu) = (
-            case.hottest_site(&spinning.stacks),
-            spinning.stacks.iter().map(|&stack| analysis.costs[stack].weight).sum(),
-        );
+        let (site, cpu) = (case.hottest_site(&spinning.stacks), case.cpu(spinning));
         let is_crowded = case.timeline.mean(|bin| case.timeline.demand[bin]) > case.timeline.cores;
         let effect = if is_crowded {
             "Other threads queue for those cores meanwhile."
